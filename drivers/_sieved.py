@@ -1,0 +1,67 @@
+"""The vector and selection calls of any handle on one ordinary file."""
+
+import threading
+from collections.abc import Sequence
+
+import vfd
+
+from . import _rules, _sieve
+from ._exchange import exchange
+from ._rules import Request
+
+
+class SievedHandle(vfd.Handle):
+    """Sieves through its own `read` and `write`, after an exchange if that pays.
+
+    A subclass takes `writing` around each of its writes, since a sieve rewrites the gaps.
+    """
+
+    def __init__(self, request: vfd.OpenRequest) -> None:
+        self.team, self.locked = request.team, request.locked
+        self.writing = threading.RLock()
+        self._alone = vfd.Context()
+
+    def read_vector(self, request: vfd.Vector, context: vfd.Context) -> None:
+        self.read_selection([request] if request.count else [], context)
+
+    def write_vector(self, request: vfd.Vector, context: vfd.Context) -> None:
+        self.write_selection([request] if request.count else [], context)
+
+    def read_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
+        self._route(request, context, reading=True)
+
+    def write_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
+        self._route(request, context, reading=False)
+
+    def _route(self, request: Request, context: vfd.Context, *, reading: bool) -> None:
+        if context.transfer is not vfd.Transfer.COLLECTIVE or self.team.size == 1:
+            self.alone(request, reading=reading)
+        elif self.team.largest("a method", _rules.worth_exchanging(request, reading=reading))[0]:
+            exchange(self.team, request, self._read if reading else self._own, reading=reading)
+        else:
+            self.coarse(request, reading=reading)
+
+    def coarse(self, request: Request, *, reading: bool) -> None:
+        """A collective transfer that needs no exchange."""
+        self.alone(request, reading=reading)
+
+    def alone(self, request: Request, *, reading: bool) -> None:
+        if reading:
+            self._read(request)
+            return
+        with self.writing:
+            _sieve.write(self._get, self._put, request, owner=self.locked and self.team.size == 1)
+
+    def _read(self, request: Request) -> None:
+        _sieve.read(self._get, request)
+
+    def _own(self, request: Request) -> None:
+        """Write what all ranks sent for the addresses that this one owns."""
+        with self.writing:
+            _sieve.write(self._get, self._put, request, owner=self.locked, overlaps=True)
+
+    def _get(self, addr: int, buffer: memoryview) -> None:
+        self.read_fully(addr, buffer, self._alone)
+
+    def _put(self, addr: int, data: memoryview) -> None:
+        self.write_fully(addr, data, self._alone)

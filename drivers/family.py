@@ -1,0 +1,191 @@
+"""Members of a fixed size, numbered from 0, as HDF5's family driver writes them."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import re
+from dataclasses import dataclass
+from typing import ClassVar
+
+import vfd
+
+from . import _local
+from ._sieved import SievedHandle
+
+_DEFAULT_SIZE = 2**31 - 1  # h5py's.
+_MOST_MEMBERS = 1 << 20
+_KEPT_OPEN = 64
+_NUMBER = re.compile(r"%%|(%0?\d{0,2}[diu])")
+
+
+@dataclass(frozen=True)
+class _Names:
+    """A path with one %d in it. Every other character is literal, but for %% as in printf."""
+
+    before: str
+    number: str
+    after: str
+
+    @classmethod
+    def of(cls, path: str) -> _Names:
+        found = [match for match in _NUMBER.finditer(path) if match[1]]
+        if not found:
+            stem, suffix = os.path.splitext(path)
+            return cls(f"{stem}-", "%06d", suffix)
+        before, after = path[: found[0].start()], path[found[0].end() :]
+        if len(found) > 1 or os.sep in after:
+            raise vfd.OptionError(f"a family needs one %d, in the file's own name: {path!r}")
+        return cls(before.replace("%%", "%"), found[0][1], after.replace("%%", "%"))
+
+    def __getitem__(self, index: int) -> str:
+        return f"{self.before}{self.number % index}{self.after}"
+
+    def present(self) -> list[int]:
+        folder, start = os.path.split(self.before)
+        pattern = re.compile(rf"{re.escape(start)} *([0-9]{{1,99}}){re.escape(self.after)}")
+        matches = filter(None, map(pattern.fullmatch, os.listdir(folder or ".")))
+        return sorted(int(m[1]) for m in matches if os.path.basename(self[int(m[1])]) == m[0])
+
+
+@dataclass(frozen=True)
+class FamilyDriver(vfd.Driver):
+    """Members of a fixed size, named by a %d pattern."""
+
+    name: ClassVar[str] = "family"
+    capabilities = vfd.Capabilities(locking=True)
+    member_size: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.member_size is not None and not 1 <= self.member_size < 2**63:
+            raise vfd.OptionError(f"family option member_size={self.member_size}: must be above 0")
+
+    def open(self, request: vfd.OpenRequest) -> vfd.Handle:
+        names = _Names.of(os.path.join(os.getcwd(), request.path))
+        _local.open_file(names[0], request.mode).close()
+        if request.mode in ("w", "x"):
+            for index in names.present()[:0:-1]:
+                os.unlink(names[index])
+        return FamilyHandle(request, names, *self._measured(names))
+
+    def _measured(self, names: _Names) -> tuple[int, int]:
+        """The member size and the number of members, checked against each other."""
+        indices = names.present()
+        sizes = [os.path.getsize(names[index]) for index in indices]
+        while len(sizes) > 1 and not sizes[-1]:  # HDF5 empties members when it shrinks a file.
+            sizes.pop()
+        size = max(sizes) if len(sizes) > 1 else self.member_size or max(_DEFAULT_SIZE, *sizes)
+        for place, found in enumerate(sizes):
+            if indices[place] != place:
+                raise vfd.DamagedError(errno.EIO, "the family member is missing", names[place])
+            if found < max(size, self.member_size or 0) and place < len(sizes) - 1:
+                wanted = max(size, self.member_size or 0)
+                text = f"the family member has {found} bytes, but the member size is {wanted}"
+                raise vfd.DamagedError(errno.EIO, text, names[place])
+        if self.member_size and max(sizes) > self.member_size:
+            text = f"member_size={self.member_size}, but the members have {max(sizes)} bytes"
+            raise vfd.OptionError(f"{text}; leave it out")
+        return size, len(sizes)
+
+    def delete(self, path: str) -> None:
+        names = _Names.of(path)
+        os.stat(names[0])
+        for index in reversed(names.present()):
+            os.unlink(names[index])
+
+    def access(self, path: str) -> vfd.Access:
+        return _local.access(_Names.of(path)[0])
+
+    def local_path(self, path: str) -> str:
+        return _Names.of(path)[0]
+
+    def files(self, path: str) -> list[str]:
+        names = _Names.of(path)
+        return [names[index] for index in names.present()]
+
+    def describe(self, path: str) -> dict[str, int | str]:
+        size, count = self._measured(_Names.of(path))
+        return {"member_size": size, "members": count}
+
+
+class FamilyHandle(SievedHandle):
+    """Every member but the last is always full, so that a short one is known to be damaged."""
+
+    def __init__(self, request: vfd.OpenRequest, names: _Names, size: int, count: int) -> None:
+        super().__init__(request)
+        self._names, self._size, self._count = names, size, count
+        self._mode = "r" if request.mode == "r" else "r+"
+        self._open: dict[int, io.FileIO] = {}
+        self._unsynced: set[int] = set()
+
+    def _fd(self, index: int) -> int:
+        if index not in self._open:
+            if len(self._open) == _KEPT_OPEN:
+                self._open.pop(next(iter(self._open))).close()
+            self._open[index] = _local.open_file(self._names[index], self._mode)
+        return self._open[index].fileno()
+
+    def _grow_to(self, count: int) -> None:
+        if count > _MOST_MEMBERS:
+            text = f"that needs over {_MOST_MEMBERS} members; use a larger member_size"
+            raise OSError(errno.EFBIG, text)
+        for index in range(self._count, count):
+            os.ftruncate(self._fd(index - 1), self._size)
+            _local.open_file(self._names[index], "w").close()
+            self._unsynced |= {index - 1, index}
+            self._count += 1
+
+    def _refresh(self) -> None:
+        """A reader follows a writer that adds members."""
+        while self._mode == "r" and os.path.exists(following := self._names[self._count]):
+            if not os.path.getsize(following):
+                return
+            self._size = os.path.getsize(self._names[0])
+            self._count += 1
+
+    def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
+        index, offset = divmod(addr, self._size)
+        if index >= self._count:
+            return 0
+        count = os.preadv(self._fd(index), (buffer[: self._size - offset],), offset)
+        if not count and index < self._count - 1:
+            raise vfd.DamagedError(errno.EIO, "the member was cut short", self._names[index])
+        return count
+
+    def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
+        index, offset = divmod(addr, self._size)
+        self._grow_to(index + 1)
+        self._unsynced.add(index)
+        return os.pwrite(self._fd(index), data[: self._size - offset], offset)
+
+    def size(self) -> int:
+        self._refresh()
+        return (self._count - 1) * self._size + os.fstat(self._fd(self._count - 1)).st_size
+
+    def truncate(self, size: int) -> None:
+        last = max(0, size - 1) // self._size
+        self._grow_to(last + 1)
+        while self._count > last + 1:
+            self._count -= 1
+            if file := self._open.pop(self._count, None):
+                file.close()
+            os.unlink(self._names[self._count])
+        os.ftruncate(self._fd(last), size - last * self._size)
+        self._unsynced = {index for index in self._unsynced if index < last} | {last}
+
+    def flush(self, sync: bool) -> None:
+        if sync:
+            for index in self._unsynced:
+                os.fsync(self._fd(index))
+            _local.sync_path(os.path.dirname(self._names[0]))
+            self._unsynced.clear()
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+
+@vfd.hookimpl
+def vfd_drivers() -> list[type[vfd.Driver]]:
+    return [FamilyDriver]

@@ -1,0 +1,109 @@
+"""A wrapper that sends every write to a second file too."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import vfd
+
+_ANY_ADDRESS = 2**63 - 1
+_BLOCK = 4 << 20
+
+
+@dataclass(frozen=True)
+class SplitterDriver(vfd.Wrapper):
+    """Wrapper: every write also goes to a second file."""
+
+    name: ClassVar[str] = "splitter"
+    mirror_path: str | None = None
+    mirror_driver: vfd.Driver | str | None = None
+
+    @property
+    def capabilities(self) -> vfd.Capabilities:
+        # Two files cannot be replaced in one step.
+        return replace(super().capabilities, staged=False)
+
+    def _mirror(self, path: str) -> str:
+        return self.mirror_path or f"{path}.mirror"
+
+    def check(self, request: vfd.OpenRequest) -> None:
+        super().check(request)
+        mirror = self._mirror(request.path)
+        if os.path.realpath(mirror) == os.path.realpath(request.path):
+            raise vfd.OptionError(f"mirror_path={mirror!r} is the file itself")
+        if isinstance(self.mirror_driver, str):
+            vfd.get_driver(self.mirror_driver)
+        if request.mode != "r" and self.mirror_driver is None:
+            os.stat(os.path.dirname(mirror) or ".")
+
+    def wrap(self, inner: vfd.Handle, request: vfd.OpenRequest) -> vfd.Handle:
+        if request.mode == "r":
+            return inner
+        mirror = vfd.open(
+            self._mirror(request.path),
+            "w",
+            driver=self.mirror_driver or "posix",
+            comm=request.comm,
+            locking=request.locking,
+        )
+        try:
+            mirror.set_eoa(_ANY_ADDRESS)
+            size = request.team.from_first("splitter: copying", lambda: _copy(inner, mirror))
+            _resize(mirror, size)
+        except Exception:
+            mirror.set_eoa(0)
+            mirror.close()
+            raise
+        return SplitterHandle(inner, mirror, request.team)
+
+
+def _copy(source: vfd.Handle, mirror: vfd.File) -> int:
+    """An existing mirror may be stale, so it always starts as a copy of the file."""
+    size = source.size()
+    for addr in range(0, size, _BLOCK):
+        block = bytearray(min(_BLOCK, size - addr))
+        source.read_fully(addr, memoryview(block), vfd.Context())
+        if block != bytes(len(block)):
+            mirror.write(addr, block)
+    return size
+
+
+def _resize(mirror: vfd.File, size: int) -> None:
+    mirror.set_eoa(size)
+    try:
+        mirror.truncate()
+    finally:
+        mirror.set_eoa(_ANY_ADDRESS)
+
+
+class SplitterHandle(vfd.WrapperHandle):
+    def __init__(self, inner: vfd.Handle, mirror: vfd.File, team: vfd.Team) -> None:
+        super().__init__(inner)
+        self._mirror, self._team = mirror, team
+
+    def forward(self, call: vfd.Call) -> Any:
+        if call.operation == "close":
+            try:
+                with self._team.step("splitter: closing"):
+                    return super().forward(call)
+            finally:
+                self._mirror.set_eoa(0)  # Closing would grow it to there.
+                self._mirror.close()
+        if call.operation in ("truncate", "flush"):
+            with self._team.step("splitter: the first file"):
+                super().forward(call)
+            if call.operation == "flush":
+                return self._mirror.flush(sync=call.args[0])
+            return _resize(self._mirror, call.args[0])
+        result = super().forward(call)
+        if call.operation == "write":
+            self._mirror.write(call.args[0], call.args[1][:result])
+        elif call.operation.startswith("write"):
+            for vector in vfd.Vector.batches(call.request):
+                self._mirror.write_vector(vector)
+        return result
+
+
+@vfd.hookimpl
+def vfd_drivers() -> list[type[vfd.Driver]]:
+    return [SplitterDriver]

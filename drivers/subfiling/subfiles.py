@@ -1,0 +1,159 @@
+"""The subfiles that one concentrator owns. No other process opens them."""
+
+from __future__ import annotations
+
+import os
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import vfd
+
+from .. import _sieve
+from .._local import open_file, sync_path
+from .config import Config, damaged
+from .damage import Survey
+from .geometry import Routed
+
+# A concentrator with more subfiles than this opens the rest for each use.
+_KEPT_OPEN = 128
+_MARKED_BYTES = 4096
+_CONTEXT = vfd.Context()
+
+
+class Subfile(vfd.Handle):
+    def __init__(self, path: str, mode: str, least: int) -> None:
+        self.path, self._least = path, least
+        try:
+            self._file = open_file(path, mode)
+        except FileNotFoundError:
+            if mode == "x":
+                raise
+            text = "the subfile is missing; if the subfiles are elsewhere, give subfile_dir"
+            raise damaged(text, path) from None
+        self.fd = self._file.fileno()
+
+    def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
+        count = os.preadv(self.fd, (buffer,), addr)
+        if not count and addr < self._least:
+            raise damaged("the subfile was cut short while it was open", self.path)
+        return count
+
+    def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
+        return os.pwrite(self.fd, data, addr)
+
+    def size(self) -> int:
+        return os.fstat(self.fd).st_size
+
+    def truncate(self, size: int) -> None:
+        self._least = min(self._least, size)
+        self._file.truncate(size)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def get(self, addr: int, buffer: memoryview) -> None:
+        self.read_fully(addr, buffer, _CONTEXT)
+
+    def put(self, addr: int, data: memoryview) -> None:
+        self.write_fully(addr, data, _CONTEXT)
+
+    def survey(self) -> Survey:
+        size = self.size()
+        ends = (os.pread(self.fd, _MARKED_BYTES, at) for at in (0, max(0, size - _MARKED_BYTES)))
+        return Survey(size, zlib.crc32(b"".join(ends)))
+
+
+class Subfiles:
+    def __init__(self, config: Config, owned: Sequence[int], *, writable: bool, locked: bool):
+        self._config, self._geometry, self._owned = config, config.geometry, owned
+        self._mode, self._locked = "r+" if writable else "r", locked
+        self._open: dict[int, Subfile] = {}
+        self._least = 0
+        # A sieved write rewrites its gaps, so writes to one subfile take turns.
+        self._writing = {index: threading.Lock() for index in owned}
+
+    def create(self, permissions: int) -> None:
+        for index in self._owned:
+            path = self._config.subfile(index)
+            with suppress(FileNotFoundError):
+                os.unlink(path)  # Left on a node's own disk, where rank 0 could not clear it.
+            with open_file(path, "x") as file:
+                os.fchmod(file.fileno(), permissions)
+
+    def open(self, least: int) -> None:
+        """`least` is the logical size below which a short read means damage."""
+        self._least = least
+        for index in self._owned[:_KEPT_OPEN]:
+            self._open[index] = self._opened(index)
+
+    def _opened(self, index: int) -> Subfile:
+        least = self._geometry.share(self._least, index)
+        return Subfile(self._config.subfile(index), self._mode, least)
+
+    @contextmanager
+    def _using(self, index: int) -> Iterator[Subfile]:
+        subfile = self._open.get(index) or self._opened(index)
+        try:
+            yield subfile
+        except OSError as error:
+            error.filename = error.filename or subfile.path
+            raise
+        finally:
+            if index not in self._open:
+                subfile.close()
+
+    def _each(self, action: Callable[[int, Subfile], object]) -> None:
+        for index in self._owned:
+            with self._writing[index], self._using(index) as subfile:
+                action(index, subfile)
+
+    def read(self, routed: Routed) -> None:
+        for index, request in routed.items():
+            with self._using(index) as subfile:
+                _sieve.read(subfile.get, request)
+
+    def write(self, routed: Routed) -> None:
+        for index, request in routed.items():
+            with self._writing[index], self._using(index) as subfile:
+                _sieve.write(subfile.get, subfile.put, request, owner=self._locked)
+
+    def read_one(self, index: int, offset: int, buffer: memoryview) -> None:
+        with self._using(index) as subfile:
+            subfile.get(offset, buffer)
+
+    def write_one(self, index: int, offset: int, data: memoryview) -> None:
+        with self._writing[index], self._using(index) as subfile:
+            subfile.put(offset, data)
+
+    def reach(self) -> int:
+        """The logical size, as far as these subfiles show it."""
+        reaches = [0]
+        self._each(lambda i, subfile: reaches.append(self._geometry.reach(i, subfile.size())))
+        return max(reaches)
+
+    def surveys(self) -> dict[int, Survey]:
+        found: dict[int, Survey] = {}
+        self._each(lambda index, subfile: found.setdefault(index, subfile.survey()))
+        return found
+
+    def resize(self, size: int, *, shrink: bool) -> None:
+        """Give each subfile its share of a logical size."""
+
+        def fit(index: int, subfile: Subfile) -> None:
+            share = self._geometry.share(size, index)
+            if shrink or subfile.size() < share:
+                subfile.truncate(share)
+
+        self._least = min(self._least, size)
+        self._each(fit)
+
+    def sync(self) -> None:
+        self._each(lambda _, subfile: os.fsync(subfile.fd))
+        if self._owned:
+            sync_path(self._config.subfile_dir)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()

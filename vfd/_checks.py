@@ -1,0 +1,86 @@
+"""What a request must satisfy before any byte moves."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ._errors import AddressError, OverlapError
+from ._part import Part
+from ._pieces import Pieces
+from ._strided import Strided
+from ._vector import MAX_ADDRESS, Vector
+
+
+def check_range(addr: int, size: int, eoa: int) -> None:
+    if addr < 0:
+        raise AddressError(f"the address {addr} is below 0")
+    if addr + size > MAX_ADDRESS:
+        raise AddressError(f"{size} bytes at {addr} reach beyond address 2**63-1")
+    if addr + size > eoa:
+        raise AddressError(
+            f"{size} bytes at {addr} reach past the end of the allocated addresses, {eoa}; "
+            "call allocate or set_eoa first"
+        )
+
+
+def checked_vector(vector: Vector, eoa: int, *, reading: bool) -> Vector:
+    """The vector as a driver gets it: sorted, and with no empty piece."""
+    if not isinstance(vector, Vector):
+        raise TypeError(f"expected a vfd.Vector, not {type(vector).__name__}")
+    vector = vector._without_empty()
+    if not vector.count:
+        return vector
+    ordered = vector._sorted()
+    # This comparison cannot overflow, as a sum of address and size could.
+    outside = ordered.addrs > eoa - ordered._sizes
+    worst = 0 if ordered.start < 0 else int(outside.argmax())
+    check_range(int(ordered.addrs[worst]), int(ordered.sizes[worst]), eoa)
+    # The caller's order is usually that of the buffer, which saves a sort.
+    _check_targets([vector if reading else ordered], reading=reading)
+    return ordered
+
+
+def checked_parts(parts: Sequence[Part], eoa: int, *, reading: bool) -> list[Pieces]:
+    for part in parts:
+        if not isinstance(part, Part):
+            raise TypeError(f"expected vfd.Part arguments, not {type(part).__name__}")
+    request = [pieces for part in parts if (pieces := part._pieces()) is not None]
+    check_ranges(request, eoa)
+    _check_targets(request, reading=reading)
+    return request
+
+
+def check_ranges(request: Sequence[Pieces], eoa: int) -> None:
+    for pieces in request:
+        check_range(pieces.start, pieces.stop - pieces.start, eoa)
+
+
+def _check_targets(request: Sequence[Pieces], *, reading: bool) -> None:
+    if not reading:
+        if (addr := first_overlap(request)) is not None:
+            raise OverlapError(
+                f"two pieces of this write cover address {addr}; write them in separate calls"
+            )
+        return
+    for pieces in request:
+        assert isinstance(pieces, Vector | Strided)
+        if not pieces._memory.flags.writeable:
+            raise ValueError("the destination is read-only; read into a writable array")
+    if first_overlap([pieces._in_memory() for pieces in request]) is not None:
+        raise OverlapError("two pieces of this read overlap in memory; give each its own place")
+
+
+def first_overlap(request: Sequence[Pieces]) -> int | None:
+    """An address that two pieces cover, if there is one."""
+    ordered = sorted(request, key=lambda pieces: pieces.start)
+    if all(a.stop <= b.start for a, b in pairwise(ordered)):
+        # A grid never overlaps itself.
+        suspects = ((p.addrs, p.sizes) for p in ordered if isinstance(p, Vector))
+    else:
+        suspects = ((vector.addrs, vector.sizes) for vector in Vector.batches(ordered))
+    for addrs, sizes in suspects:
+        clashes = np.diff(addrs) < sizes[:-1]
+        if clashes.any():
+            return int(addrs[clashes.argmax() + 1])
+    return None

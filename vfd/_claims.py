@@ -1,0 +1,37 @@
+"""Which driver a stored file belongs to."""
+
+from collections.abc import Iterable
+
+from ._driver import Driver
+from ._errors import OptionError
+from ._registry import claimants
+
+
+def owner(path: str, named: Driver | None = None) -> Driver | None:
+    """The driver that recognises `path`, if one does."""
+    claims = [driver for driver in claimants(named) if driver.recognises(path)]
+    if named is not None and named in claims:
+        return named
+    if len(claims) > 1:
+        raise OptionError(f"{path!r} is claimed by {_names(claims)}; name one with driver=")
+    return claims[0] if claims else None
+
+
+def refuse_foreign(path: str, named: Driver) -> None:
+    """Keep a driver from taking another's stub for the data."""
+    if named.local_path(path) == path and (other := owner(path, named)) not in (None, named):
+        assert other is not None
+        raise OptionError(
+            f"{path!r} belongs to the {other.name} driver, and {named.name} would not see its "
+            f"data; use driver={other.name!r}, or name no driver"
+        )
+
+
+def clear(path: str, named: Driver | None) -> None:
+    """Remove the files that any driver keeps for `path`."""
+    for driver in claimants(named):
+        driver.clear(path)
+
+
+def _names(drivers: Iterable[Driver]) -> str:
+    return " and ".join(driver.name for driver in drivers)

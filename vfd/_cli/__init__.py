@@ -1,0 +1,32 @@
+"""The `vfd` command."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from . import conform, copy, drivers, inspect, trace
+from .common import one_line
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="vfd", description="Inspect, copy and test vfd files.")
+    parser.add_argument("--version", action="version", version=f"vfd {version('pyvfd')}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (drivers, inspect, copy, conform, trace):
+        module.add_to(commands.add_parser)
+    given = parser.parse_args(arguments)
+    # A batch system's SIGTERM unwinds like Ctrl-C, so that no half-written output is left.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return int(given.run(given) or 0)
+    except BrokenPipeError:
+        sys.stdout = None
+        return 1
+    except (Exception, KeyboardInterrupt) as error:
+        text = "interrupted" if isinstance(error, KeyboardInterrupt) else one_line(error)
+        print(f"vfd: {text}", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,119 @@
+"""An open file as a driver sees it: it moves bytes, and checks nothing."""
+
+from __future__ import annotations
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ._kinds import MemType, Transfer
+from ._pieces import Pieces
+from ._team import Team
+from ._vector import Vector
+
+
+@dataclass(frozen=True)
+class Context:
+    """What comes with each transfer. It may gain fields."""
+
+    transfer: Transfer = Transfer.INDEPENDENT
+    mem_type: MemType = MemType.DEFAULT
+    team: Team = field(default_factory=Team, repr=False, compare=False)
+
+
+class Handle(ABC):
+    """Four methods make a handle. Selections fall back to vectors, and vectors to those four.
+
+    Requests arrive checked, with no empty piece. A vector is sorted, and a vector or selection
+    read ends within the stored size. Collective transfers, `truncate`, `flush` and `close`
+    arrive on every rank, if need be with an empty request.
+    """
+
+    @abstractmethod
+    def read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        """Fill the start of `buffer`, and return how much. 0 means the end of the file."""
+
+    @abstractmethod
+    def write(self, addr: int, data: memoryview, context: Context) -> int:
+        """Store the start of `data`, and return how much."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The stored size now, with what other ranks have written."""
+
+    @abstractmethod
+    def truncate(self, size: int) -> None:
+        """Shrink, or grow with zeros."""
+
+    def read_vector(self, request: Vector, context: Context) -> None:
+        _one_by_one(self.read_fully, request, context)
+
+    def write_vector(self, request: Vector, context: Context) -> None:
+        _one_by_one(self.write_fully, request, context)
+
+    def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        _as_vectors(self.read_vector, request, context)
+
+    def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        _as_vectors(self.write_vector, request, context)
+
+    def flush(self, sync: bool) -> None:  # noqa: B027
+        """Hand everything written to the storage, and with `sync` make it stable."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of the file. Called once."""
+
+    def read_fully(self, addr: int, buffer: memoryview, context: Context) -> None:
+        """Go on after short reads, and give zeros past the end."""
+        while (count := self.read(addr, buffer, context)) != len(buffer):
+            _check_count(self, "read", count, 0, len(buffer))
+            if not count:
+                np.asarray(buffer)[:] = 0
+                return
+            addr, buffer = addr + count, buffer[count:]
+
+    def write_fully(self, addr: int, data: memoryview, context: Context) -> None:
+        """Go on after short writes."""
+        while (count := self.write(addr, data, context)) != len(data):
+            _check_count(self, "write", count, 1, len(data))
+            addr, data = addr + count, data[count:]
+
+
+def _check_count(handle: Handle, call: str, count: object, least: int, most: int) -> None:
+    if not isinstance(count, int | np.integer) or not least <= count <= most:
+        text = f"{type(handle).__name__}.{call} returned {count!r} for a buffer of {most} bytes"
+        raise OSError(errno.EIO, text)
+
+
+def _one_by_one(
+    move: Callable[[int, memoryview, Context], None], request: Vector, context: Context
+) -> None:
+    if request.types is None:
+        for addr, memory in request:
+            move(addr, memory, context)
+        return
+    contexts = [replace(context, mem_type=kind) for kind in MemType]
+    for (addr, memory), kind in zip(request, request.types, strict=True):
+        move(addr, memory, contexts[kind])
+
+
+def _as_vectors(
+    move: Callable[[Vector, Context], None], request: Sequence[Pieces], context: Context
+) -> None:
+    vectors = Vector.batches(request)
+    if context.transfer is Transfer.INDEPENDENT:
+        for vector in vectors:
+            move(vector, context)
+        return
+    # The vector call may be collective too, so all ranks make it equally often.
+    team, empty = context.team, Vector.of([])
+    vector = next(vectors, empty)
+    while True:
+        with team.step("a selection's vector"):
+            move(vector, context)
+            vector = next(vectors, empty)
+        if not team.largest("a selection's next vector", vector.count)[0]:
+            return

@@ -1,0 +1,158 @@
+"""Opening, probing and deleting a file."""
+
+from __future__ import annotations
+
+import io
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+from . import _claims
+from ._driver import Access, Driver, OpenRequest
+from ._errors import OptionError
+from ._file import File
+from ._handle import Handle
+from ._lock import Lock
+from ._registry import get_driver
+from ._reservation import Reservation
+from ._staging import clear_remains
+from ._team import Team, together
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_MODES = {"r": "r", "r+": "r+", "w": "w", "x": "x", "w-": "x", "a": "a"}
+
+
+def open(
+    path: Path,
+    mode: str = "r",
+    *,
+    driver: Driver | str | None = None,
+    comm: MPI.Intracomm | None = None,
+    staged: bool = False,
+    locking: bool = True,
+) -> File:
+    """Open a file. The modes are h5py's: r, r+, w, x (or w-) and a. With `comm`, collective."""
+    team = Team(comm)
+    try:
+        with team.step("open"):
+            name, given = os.fsdecode(path), named(driver)
+            if mode not in _MODES:
+                raise OptionError(f"invalid mode {mode!r}; use one of {', '.join(_MODES)}")
+            if staged and _MODES[mode] not in ("w", "x"):
+                raise OptionError(f"staged=True replaces a whole file: use mode w or x, not {mode}")
+        mode, core = _MODES[mode], given and given._core()
+        team.same("open", (os.path.abspath(name), mode, core and core.name, bool(staged)))
+        if mode == "a":
+            with suppress(FileNotFoundError):
+                return _open(name, "r+", given, team, staged, locking)
+        return _open(name, "x" if mode == "a" else mode, given, team, staged, locking)
+    except BaseException:
+        team._free()
+        raise
+
+
+def _open(
+    path: str, mode: str, given: Driver | None, team: Team, staged: bool, locking: bool
+) -> File:
+    driver = _chosen(path, given, team, existing=mode in ("r", "r+"))
+    request = OpenRequest(
+        path, mode, team=team if driver.capabilities.parallel else Team(), locking=locking
+    )
+    with team.step("open: the driver"):
+        _require_capabilities(driver, mode, team, staged)
+        driver.check(request)
+    reservation = Reservation()
+    handle: Handle | None = None
+    try:
+        location, driver_mode, locked, staged_for = team.from_first(
+            "open: the lock",
+            lambda: reservation.take(path, mode, driver, staged=staged, locking=locking),
+        )
+        request = replace(
+            request, path=location, mode=driver_mode, locked=locked, staged_for=staged_for
+        )
+        with team.step("open: the handle"):
+            handle = driver.open(request)
+        size = team.from_first("open: the size", handle.size)
+    except Exception:
+        # A step, so that ranks without a handle meet those whose close is collective.
+        with suppress(Exception), team.step("open: giving up"):
+            if handle is not None:
+                handle.close()
+        with suppress(Exception), team.step("open: cleaning up"):
+            reservation.undo(driver)
+        raise
+    return File(path, mode, driver, handle, team, reservation, size, staged=bool(staged))
+
+
+def named(driver: Driver | str | None) -> Driver | None:
+    return driver if driver is None or isinstance(driver, Driver) else get_driver(driver)
+
+
+def _chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> Driver:
+    """The driver to use: the one that was named, or that recognises the file, or the default."""
+    core = given and given._core()
+
+    def ask() -> str | None:
+        if core is not None:
+            _claims.refuse_foreign(path, core)
+            return None
+        owner = _claims.owner(path)
+        return owner and owner.name
+
+    claimed = team.from_first("which driver", ask) if existing else None
+
+    def choose() -> Driver:
+        return get_driver(claimed or ("posix" if team.comm is None else "mpio"))
+
+    return choose() if given is None else given._completed(choose)
+
+
+def _require_capabilities(driver: Driver, mode: str, team: Team, staged: bool) -> None:
+    able = driver.capabilities
+    if team.size > 1 and not able.parallel:
+        raise OptionError(
+            f"the {driver.name} driver works in one process only; leave out comm, "
+            "or use mpio, posix or subfiling"
+        )
+    if mode != "r" and not able.writable:
+        raise io.UnsupportedOperation(f"the {driver.name} driver is read-only; use mode r")
+    if staged and not able.staged:
+        raise OptionError(f"the {driver.name} driver cannot stage a file; leave out staged=True")
+
+
+def access(
+    path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
+) -> Access:
+    """Whether a file exists, and may be read and written. With `comm`, rank 0 looks for all."""
+    with together(comm) as team:
+        return team.from_first("access", lambda: driver_of(path, driver).access(os.fsdecode(path)))
+
+
+def delete(
+    path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
+) -> None:
+    """Remove every file of it, unless a writer has it open. With `comm`, rank 0 does so."""
+    with together(comm) as team:
+        team.from_first("delete", lambda: _delete(os.fsdecode(path), driver_of(path, driver)))
+
+
+def driver_of(path: Path, driver: Driver | str | None) -> Driver:
+    """The driver that would read `path` in one process."""
+    return _chosen(os.fsdecode(path), named(driver), Team(), existing=True)
+
+
+def _delete(path: str, driver: Driver) -> None:
+    local, core = driver.local_path(path), driver._core()
+    assert core is not None
+    with ExitStack() as stack:
+        if local is not None and driver.capabilities.locking:
+            if os.access(local, os.R_OK):
+                stack.callback(Lock(local, "r").release)
+            clear_remains(local, core, locking=True)
+        driver.delete(path)

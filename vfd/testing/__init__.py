@@ -1,0 +1,6 @@
+"""The conformance suite: every case that a driver must pass, in one process or under MPI."""
+
+from ._runner import Outcome
+from ._suite import GROUPS, Conformance, run
+
+__all__ = ["GROUPS", "Conformance", "Outcome", "run"]
