@@ -23,7 +23,9 @@ FINE = 4 << 10
 SPREAD = 3
 # From this size on, collective pieces gain nothing from MPI-IO's merging.
 WHOLE = 1 << 20
-# A selection stays symbolic across stripes while it has this many pieces in each.
+# A request goes stripe by stripe, and stays symbolic, while it crosses this many stripes
+# and one more for so many pieces.
+CROSSINGS = 2
 PIECES_PER_STRIPE = 512
 
 
@@ -57,4 +59,4 @@ def worth_merging(request: Request) -> bool:
 def stays_symbolic(request: Request, stripe_size: int) -> bool:
     start, stop = bounds(request)
     crossings = (stop - 1) // stripe_size - start // stripe_size
-    return crossings <= 2 + totals(request)[0] // PIECES_PER_STRIPE
+    return crossings <= CROSSINGS + totals(request)[0] // PIECES_PER_STRIPE

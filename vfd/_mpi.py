@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import ctypes
 import time
 from collections.abc import Callable
 from math import inf
 from types import ModuleType
 
 # A peer usually answers within this time, and a sleep would take longer.
-_SPIN_SECONDS = 300e-6
+_SPIN_SECONDS = 1e-3
 _LONGEST_NAP = 4e-3
+# Before Python 3.12, os.sched_yield keeps the GIL from the very thread that it gives way to.
+_yield_core = ctypes.CDLL(None).sched_yield
 
 
 def load_mpi() -> ModuleType:
@@ -33,7 +35,7 @@ def poll(ready: Callable[[], object], timeout: float = inf) -> bool:
         if waited > timeout:
             return False
         if waited < _SPIN_SECONDS:
-            os.sched_yield()
+            _yield_core()
         else:
             time.sleep(min(waited / 16, _LONGEST_NAP))
     return True

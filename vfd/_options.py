@@ -13,6 +13,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 from ._driver import Driver
@@ -31,11 +32,16 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"{hint}Known: {', '.join(names) or 'none'}"
 
 
-def converted(kind: type[Driver], options: Mapping[str, object]) -> dict[str, Any]:
-    fields = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
+@cache
+def _types(kind: type) -> dict[str, Any]:
+    hints = {}
     with suppress(NameError):  # An annotation may name what only type checkers import.
-        fields = {name: typing.get_type_hints(kind)[name] for name in fields}
-    result = {}
+        hints = typing.get_type_hints(kind)
+    return {f.name: hints.get(f.name, f.type) for f in dataclasses.fields(kind) if f.init}
+
+
+def converted(kind: type[Driver], options: Mapping[str, object]) -> dict[str, Any]:
+    fields, result = _types(kind), {}
     for given, value in options.items():
         name = given if given in fields else given.strip().lower().replace("-", "_")
         if name not in fields:

@@ -161,6 +161,8 @@ def _spelled_out_by_hdf5(
     reading: bool, handle: int, kind: int, transfer: int, table: Integers
 ) -> bool:
     """Have HDF5 call back with vectors of bounded length, if its chunks have few pieces each."""
+    if ctypes.c_uint64.from_address(handle + hdf5.BASE_ADDRESS_OFFSET).value:
+        return False  # HDF5 would add the user block's size to the addresses a second time.
     count = table.shape[1]
     samples = (pieces_of(*table[:, index].tolist()) for index in (0, count // 2))
     most = max(1 if sample is None else sample.count for sample in samples)

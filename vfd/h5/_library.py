@@ -21,7 +21,7 @@ if _version[2] < _TESTED.get(_version[:2], 2**31):
 # Symbols looked up through one of h5py's modules are those of its own HDF5.
 _hdf5 = ctypes.PyDLL(h5py.defs.__file__)
 
-UNDEFINED_ADDRESS = 2**64 - 1
+BASE_ADDRESS_OFFSET = 48  # Of `base_addr` in H5FD_t.
 READ_WRITE = 0x1
 
 AGGREGATE_METADATA = 0x1

@@ -1,0 +1,65 @@
+"""The parallel drivers pass the suite on 1 to 4 ranks, and on both sides of every threshold."""
+
+import pytest
+from helpers import striped
+from tuned import Tuned
+
+import vfd
+from vfd.testing import Conformance
+
+COLLECTIVE = "^[A-DFH].*collective$|^G shared|^E holes"
+
+
+class TestPosix(Conformance):
+    driver, ranks = "posix", (1, 2, 3, 4)
+
+
+class TestMpio(Conformance):
+    driver, ranks = "mpio", (None, 1, 2, 3, 4)
+
+
+class TestOneSubfile(Conformance):
+    driver, ranks = striped(subfile_count=1), (1, 3)
+
+
+class TestSeveralSubfiles(Conformance):
+    driver, ranks = striped(concentrators=2), (2, 4)
+
+
+@pytest.mark.slow
+class TestOneSubfileOnTheOtherRanks(TestOneSubfile):
+    ranks = (2, 4)
+
+
+@pytest.mark.slow
+class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
+    ranks = (1, 3)
+
+
+@pytest.mark.slow
+class TestStackedWrappers(Conformance):
+    ranks = (2,)
+    driver = vfd.get_driver("log", inner=vfd.get_driver("faults", inner="splitter"))
+
+
+class TestAlwaysExchanged(Conformance):
+    driver, ranks, only = Tuned("mpio", "sieve and exchange"), (3,), COLLECTIVE
+
+
+class TestAlwaysMerged(Conformance):
+    driver, ranks, only = Tuned("mpio", "merge"), (3,), COLLECTIVE
+
+
+@pytest.mark.slow
+class TestNeverMerged(Conformance):
+    driver, ranks, only = Tuned("mpio", "one by one"), (3,), COLLECTIVE
+
+
+@pytest.mark.slow
+class TestSymbolicStripes(Conformance):
+    driver, ranks, only = Tuned(striped(), "symbolic stripes"), (2,), "^[A-DH].*independent|^G sh"
+
+
+@pytest.mark.slow
+class TestSpelledOutStripes(TestSymbolicStripes):
+    driver = Tuned(striped(), "spelled-out stripes")

@@ -1,0 +1,94 @@
+"""Every built-in driver passes the suite in one process, and the suite can fail."""
+
+from dataclasses import dataclass
+
+import pytest
+from tuned import Tuned
+
+import vfd
+from vfd.testing import Conformance, run
+from vfd.testing._planted import PLANTED
+from vfd_drivers.remote import FsspecDriver
+
+# These stores would really hold four gibibytes, or a million members.
+NOT_FAR = r"^(?!E addresses)"
+
+
+class TestPosix(Conformance):
+    driver = "posix"
+
+
+class TestSubfiling(Conformance):
+    driver = "subfiling"
+
+
+class TestMemory(Conformance):
+    driver = "memory"
+
+
+class TestMemoryWithBackingStore(Conformance):
+    driver = vfd.get_driver("memory", backing_store=True)
+
+
+class TestFamily(Conformance):
+    driver = "family"
+
+
+class TestFamilyOfSmallMembers(Conformance):
+    driver = vfd.get_driver("family", member_size=1000)
+    only = r"^(?!E addresses|H)"
+
+
+class TestFsspecLocal(Conformance):
+    driver = "fsspec"
+
+
+@dataclass(frozen=True)
+class InFsspecMemory(FsspecDriver):
+    capabilities = vfd.Capabilities(persistent=False)
+
+    def _store(self, url):
+        return super()._store(f"memory://{url}")
+
+
+class TestFsspecMemory(Conformance):
+    driver = InFsspecMemory()
+    only = NOT_FAR
+
+
+class TestStackedWrappers(Conformance):
+    driver = vfd.get_driver(
+        "log", inner=vfd.get_driver("faults", short=5000, inner=vfd.get_driver("splitter"))
+    )
+
+
+class TestAlwaysSieved(Conformance):
+    driver = Tuned("posix", "sieve and exchange")
+
+
+class TestNeverSieved(Conformance):
+    driver = Tuned("posix", "one by one")
+
+
+@pytest.mark.parametrize(
+    "bug, ranks, only, sign",
+    [
+        ("drops_the_last_piece", None, "", "B3"),
+        ("ignores_high_address_bits", None, "^E", "past 2**32"),
+        ("keeps_bytes_after_a_shrink", None, "^E", "truncate"),
+        ("w_does_not_truncate", None, "^E", "E mode w"),
+        ("writes_a_byte_too_many", None, "", "B"),
+        ("hangs", 2, "A1.*independent", "_hangs"),
+        ("crashes_on_one_rank", 2, "", "rank 1 hung or crashed"),
+    ],
+)
+def test_a_planted_bug_is_found(bug, ranks, only, sign):
+    timeout = 1 if bug == "hangs" else 60
+    last = run(PLANTED[bug], ranks, only=only, fail_fast=True, timeout=timeout)[-1]
+    assert last.status == "failed"
+    assert sign in f"{last.name} {last.detail}"
+
+
+def test_the_rest_still_runs_after_a_crash():
+    outcomes = run(PLANTED["crashes_on_one_rank"], 2, only="(A1|B1).*independent")
+    assert [outcome.status for outcome in outcomes] == ["failed", "passed"]
