@@ -7,7 +7,7 @@ from helpers import call_on_rank
 
 from vfd.testing._runner import run_jobs
 
-TIME_LIMIT = 120
+TIME_LIMIT = 60
 _outcomes = {}
 
 

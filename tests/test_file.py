@@ -20,7 +20,9 @@ MAIN = ["posix", "mpio", "subfiling"]
 
 
 @pytest.mark.parametrize("driver", MAIN)
-@pytest.mark.parametrize("name", ["nfs:x.bin", "a b:c", "100%d", "größe é", "\udcff", "stripe_size=1"])
+@pytest.mark.parametrize(
+    "name", ["nfs:x.bin", "a b:c", "100%d", "größe é", "\udcff", "stripe_size=1"]
+)
 def test_a_path_means_what_it_means_to_open(tmp_path, driver, name):
     code = "import sys, helpers as h; h.put(sys.argv[1], b'data', h.driver_named(sys.argv[2]))"
     if driver == "mpio":  # MPI stays out of this process, which starts mpiexec for other tests.
@@ -55,7 +57,9 @@ def test_another_process_and_stock_h5py_keep_a_writer_out(tmp_path):
     with h5py.File(path), pytest.raises(BlockingIOError):
         vfd.open(path, "w")
     with vfd.open(path, "r+"):
-        assert "BlockingIOError" in script("import sys, vfd; vfd.open(sys.argv[1], 'w')", path).output
+        assert (
+            "BlockingIOError" in script("import sys, vfd; vfd.open(sys.argv[1], 'w')", path).output
+        )
         vfd.open(path, "r+", locking=False).close()
     assert path.read_bytes() == before
 

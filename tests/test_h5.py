@@ -71,7 +71,8 @@ def test_random_slices_agree_with_numpy(path, chunks):
             if values.size:
                 dataset[key] = model[key] = values
             key = index()
-            np.testing.assert_array_equal(dataset[key].ravel(), model[key].ravel())
+            if model[key].size:  # h5py refuses a list beside an empty slice.
+                np.testing.assert_array_equal(dataset[key].ravel(), model[key].ravel())
     with h5py.File(path) as file:
         np.testing.assert_array_equal(file["d"], model)
 

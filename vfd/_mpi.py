@@ -27,14 +27,14 @@ def load_mpi() -> ModuleType:
     return MPI
 
 
-def poll(ready: Callable[[], object], timeout: float = inf) -> bool:
+def poll(ready: Callable[[], object], timeout: float = inf, *, eager: bool = False) -> bool:
     """Call `ready` until it is true, resting more as time passes. False on a timeout."""
     began = time.monotonic()
     while not ready():
         waited = time.monotonic() - began
         if waited > timeout:
             return False
-        if waited < _SPIN_SECONDS:
+        if eager or waited < _SPIN_SECONDS:
             _yield_core()
         else:
             time.sleep(min(waited / 16, _LONGEST_NAP))

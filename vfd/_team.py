@@ -87,9 +87,9 @@ class Team:
         return cast(T, self._broadcast(result, 0))
 
     @staticmethod
-    def poll(ready: Callable[[], object]) -> None:
-        """Wait until `ready()` is true. Unlike a blocking MPI call, this leaves the core free."""
-        poll(ready)
+    def poll(ready: Callable[[], object], *, eager: bool = False) -> None:
+        """Wait until `ready()` is true, leaving the core to others. `eager` never sleeps."""
+        poll(ready, eager=eager)
 
     def _broadcast(self, value: Any, root: int) -> Any:
         return self.comm.bcast(value, root) if self.comm is not None and self.size > 1 else value

@@ -1,12 +1,12 @@
 """Both ends of a request to an I/O concentrator: the rank that asks, and the threads that serve.
 
-A request is one pickled message. Data too large to ride in it follows under the request's own tag,
-as do a read's bytes and then the answer, which is sent once the subfile has been read or written.
+A request is one pickled message, and data too large to ride in it follows. Back come a read's bytes,
+and then the answer, once the subfile has been read or written. Each request has a tag for either
+direction, since two concentrators may be asking each other.
 """
 
 from __future__ import annotations
 
-import os
 import queue
 import threading
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -24,10 +24,9 @@ if TYPE_CHECKING:
 
 # A worker holds one message at a time, so this times the workers bounds a concentrator's memory.
 MESSAGE_BYTES = 4 << 20
-# Every MPI library has tags up to this.
-LAST_TAG = 32767
 
 _REQUEST_TAG = 0
+_TAG_PAIRS = 32767 // 2  # Every MPI library has tags up to 32767.
 _INLINE_BYTES = 8 << 10
 
 Operation = Literal["read", "write", "reach"]
@@ -36,7 +35,8 @@ Operation = Literal["read", "write", "reach"]
 class _Header(NamedTuple):
     operation: Operation
     sender: int
-    tag: int
+    data_tag: int
+    reply_tag: int
     subfiles: list[int]
     layout: list[vfd.Pieces]
     inline: bytes | None
@@ -46,26 +46,27 @@ class Errand:
     """One request on its way to another rank's concentrator."""
 
     def __init__(
-        self, comm: MPI.Intracomm, rank: int, tag: int, operation: Operation, routed: Routed
+        self, comm: MPI.Intracomm, rank: int, number: int, operation: Operation, routed: Routed
     ) -> None:
         subfiles = [index for index, request in routed.items() for _ in request]
         request = [pieces for share in routed.values() for pieces in share]
         self._landing = _parcel.Landing(request if operation == "read" else [])
         data = _parcel.packed(request if operation == "write" else [])
         inline = data.tobytes() if len(data) <= _INLINE_BYTES else None
-        header = _Header(operation, comm.rank, tag, subfiles, _parcel.layout(request), inline)
-        self._bulk = [comm.Irecv(self._landing.data, rank, tag)] if operation == "read" else []
-        self._answer = comm.irecv(source=rank, tag=tag)
-        self._sent = comm.isend(header, rank, _REQUEST_TAG)
+        there = 1 + number % _TAG_PAIRS
+        back, layout = there + _TAG_PAIRS, _parcel.layout(request)
+        header = _Header(operation, comm.rank, there, back, subfiles, layout, inline)
+        self._bulk = [comm.Irecv(self._landing.data, rank, back)] if operation == "read" else []
+        self._answer = comm.irecv(source=rank, tag=back)
         if inline is None:
-            self._bulk.append(comm.Isend(data, rank, tag))
+            self._bulk.append(comm.Isend(data, rank, there))
+        self._sent = comm.isend(header, rank, _REQUEST_TAG)
         self._large = max(len(data), len(self._landing.data)) > _INLINE_BYTES
 
     def result(self) -> int:
+        # A large message moves only while both ends call MPI, so this end may not sleep.
         if self._large:
-            # A large message moves only while both ends call MPI, so this end may not sleep.
-            while not all(request.Test() for request in self._bulk):
-                os.sched_yield()
+            vfd.Team.poll(lambda: all(request.Test() for request in self._bulk), eager=True)
         vfd.Team.poll(self._answer.Get_status)
         answer = self._answer.wait()
         vfd.load_mpi().Request.Waitall([self._sent, *self._bulk])
@@ -120,7 +121,7 @@ class Concentrator:
         else:
             data = _parcel.room(header.layout)
         if header.inline is None:
-            self._comm.Recv(data, header.sender, header.tag)
+            self._comm.Recv(data, header.sender, header.data_tag)
         answer: Any = 0
         try:
             routed: Routed = {}
@@ -133,8 +134,8 @@ class Concentrator:
         except Exception as error:
             answer = RuntimeError(f"the concentrator on rank {self._comm.rank} failed: {error!r}")
         if header.operation == "read":
-            self._comm.Send(data, header.sender, header.tag)
-        self._comm.send(answer, header.sender, header.tag)
+            self._comm.Send(data, header.sender, header.reply_tag)
+        self._comm.send(answer, header.sender, header.reply_tag)
 
 
 def perform(subfiles: Subfiles, operation: Operation, routed: Routed) -> int:

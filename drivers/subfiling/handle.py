@@ -14,7 +14,7 @@ import vfd
 from .._local import sync_path
 from . import damage
 from . import stub as stubs
-from .concentrator import LAST_TAG, MESSAGE_BYTES, Concentrator, Errand, Operation, perform
+from .concentrator import MESSAGE_BYTES, Concentrator, Errand, Operation, perform
 from .config import Config
 from .geometry import Routed
 from .stub import Stub
@@ -31,7 +31,7 @@ class SubfilingHandle(vfd.Handle):
         self._team, self._config, self._geometry = request.team, config, config.geometry
         self._ranks, self._writable = ranks[: config.geometry.count], request.mode != "r"
         self._stub_path, self._synced = stub.path, False
-        self._tags = itertools.count()
+        self._errands = itertools.count()
         team, owned = self._team, range(0)
         if team.rank in self._ranks:
             owned = range(self._ranks.index(team.rank), config.geometry.count, len(self._ranks))
@@ -172,8 +172,8 @@ class SubfilingHandle(vfd.Handle):
                 own = shares.pop(self._team.rank, None)
                 under_way.append([])
                 for rank, routed in shares.items():
-                    tag = 1 + next(self._tags) % LAST_TAG
-                    under_way[-1].append(Errand(self._comm, rank, tag, operation, routed))
+                    errand = Errand(self._comm, rank, next(self._errands), operation, routed)
+                    under_way[-1].append(errand)
                 if own is not None:
                     answers.append(perform(self._own, operation, own))
                 if len(under_way) == _IN_FLIGHT:

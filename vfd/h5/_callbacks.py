@@ -56,7 +56,7 @@ def _open(name: bytes, flags: int, access_list: int, maxaddr: int) -> int | None
     struct = ctypes.create_string_buffer(256)  # HDF5 fills in its H5FD_t, which is smaller.
     handle = ctypes.addressof(struct)
     _stores[handle], _structs[handle] = store, struct
-    _collector.watch(True)
+    _collector.watch()
     return handle
 
 
@@ -67,7 +67,7 @@ def _close(handle: int) -> None:
         release(store)
     except BaseException as error:
         state.report(error)
-    _collector.watch(bool(_stores))
+    _collector.unwatch()
 
 
 def _cmp(one: int, other: int) -> int:
@@ -76,7 +76,7 @@ def _cmp(one: int, other: int) -> int:
 
 
 def _query(handle: int | None, flags: Any) -> None:
-    flags[0] = _stores[handle].features if handle else Store.features
+    flags[0] = _stores[handle].features() if handle else 0
 
 
 def _get_handle(handle: int, access_list: int, result: Any) -> None:
@@ -216,7 +216,8 @@ _CALLBACKS: dict[str, Callable[..., int | None]] = {
     "flush": _flush,
     "truncate": _truncate,
 }
-_class = hdf5.DriverClass(version=1, value=511, name=b"vfd", maxaddr=MAX_ADDRESS)
+# HDF5 opens a file that its family driver wrote only under a class of that name.
+_class = hdf5.DriverClass(version=1, value=511, name=b"family", maxaddr=MAX_ADDRESS)
 
 
 @cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import h5py
@@ -114,8 +114,18 @@ class ChunkWriter:
                 with store.writes(Writes.OWN if corner in mine else Writes.DROPPED):
                     data = mine[corner][1] if corner in mine else blank[:size]
                     self._dataset.id.write_direct_chunk(corner, data, mask)
-            if store.failure is not None:
-                raise store.failure
+            self._forget(corner)
+
+    def _forget(self, last: Corner) -> None:
+        """HDF5 remembers the last chunk that it wrote with its old filter mask: look up another."""
+        dataset, other = self._dataset, np.zeros(len(last), np.uint64)
+        if not any(last):
+            limits = zip(dataset.maxshape, dataset.chunks, strict=True)
+            axis = int(np.argmax([limit is None or limit > chunk for limit, chunk in limits]))
+            other[axis] = dataset.chunks[axis]
+        with suppress(RuntimeError):  # It need not exist.
+            size = ctypes.byref(ctypes.c_uint64())
+            hdf5.H5Dget_chunk_storage_size(dataset.id.id, other.ctypes.data, size)
 
     def _prepare(self, corner: Corner, mask: int, size: int, blank: NDArray[np.uint8]) -> None:
         """HDF5 keeps a chunk's old filter mask unless its size changes, so change that first."""

@@ -5,8 +5,10 @@ thread it waits for h5py's lock, whose holder is waiting for that thread.
 """
 
 import gc
+import operator
 import weakref
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import h5py
@@ -14,7 +16,7 @@ from h5py._objects import phil
 
 _probe = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
 _kept: list[Any] = []
-_holding = False
+_watchers = 0
 
 
 @cache
@@ -24,17 +26,36 @@ def _every_id() -> dict[int, Any]:
     return next(found for found in referrers if isinstance(found, dict) and id(_probe) in found)
 
 
-def _around_collection(phase: str, info: object) -> None:
-    global _holding
-    if phase == "stop":
-        if _holding:
-            _holding = False
-            phil.release()
-    elif not phil._is_owned() and phil.acquire(blocking=False):
-        _holding = True  # Nobody is in HDF5, and nobody enters until the collection is over.
-        _kept.clear()
-    else:
-        _kept[:] = [reference() for reference in list(_every_id().values())]
+class _Phases:
+    """The collector calls `getattr(phases, phase, info)`.
+
+    No Python runs for "stop": a Ctrl-C that came during the collection would be swallowed there.
+    """
+
+    after: Callable[[], object] = tuple
+    stop = property(operator.methodcaller("after"))
+
+    @property
+    def start(self) -> None:
+        self.after = tuple
+        if not _watchers:
+            return
+        if not phil._is_owned() and phil.acquire(blocking=False):
+            self.after = phil.release  # Nobody is in HDF5, nor enters until the collection is over.
+            _kept.clear()
+        else:
+            _kept[:] = [reference() for reference in list(_every_id().values())]
+
+
+def watch() -> None:
+    """Until `unwatch`: for each of our open files, and for each call on one."""
+    global _watchers
+    _watchers += 1
+
+
+def unwatch() -> None:
+    global _watchers
+    _watchers -= 1
 
 
 def let_go() -> None:
@@ -42,9 +63,4 @@ def let_go() -> None:
     _kept.clear()
 
 
-def watch(on: bool) -> None:
-    """The hook is in place only while one of our files is open."""
-    if on and _around_collection not in gc.callbacks:
-        gc.callbacks.append(_around_collection)
-    elif not on and not _holding and _around_collection in gc.callbacks:
-        gc.callbacks.remove(_around_collection)
+gc.callbacks.append(partial(getattr, _Phases()))

@@ -63,9 +63,8 @@ class File(_objects.Group, h5py.File):
         with phil:
             store = _sharing.find(name, driver, writing=mode != "r") if shared else None
             if store is None:
-                file = open_file(
-                    name, mode, driver=driver, comm=comm, staged=staged, locking=locking
-                )
+                how = {"driver": driver, "comm": comm, "staged": staged, "locking": locking}
+                file = call(None, open_file, name, mode, **how)
                 store = ParallelStore(file) if parallel else Store(file)
                 if shared:
                     _sharing.remember(store)

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from ._session import Session
 
 _SIGNALS = (_signal.SIGINT, _signal.SIGTERM, _signal.SIGALRM, _signal.SIGUSR1, _signal.SIGUSR2)
-_CALLBACKS = "vfd.h5._callbacks"
 
 
 class _State:
@@ -37,7 +36,7 @@ class _State:
         self.sought: dict[str, BaseException | None] = {}
         self._handlers: dict[int, Any] = {}
         self._signals: list[int] = []
-        self._collecting = False
+        self._calling = False
 
     def report(self, error: BaseException) -> None:
         if self.depth:
@@ -47,64 +46,78 @@ class _State:
             warnings.warn(text, RuntimeWarning, stacklevel=1)
 
     def begin(self) -> None:
-        self._collecting = gc.isenabled()
-        gc.disable()
-        if threading.current_thread() is threading.main_thread():
+        self._calling = threading.current_thread() is threading.main_thread()
+        if self._calling:
             for number in _SIGNALS:
-                if callable(handler := _signal.getsignal(number)):
+                handler = _signal.getsignal(number)
+                if callable(handler) and handler is not _on_signal:
                     self._handlers[number] = handler
                     _signal.signal(number, _on_signal)
+        _collector.watch()
 
     def end(self) -> None:
         self.errors.clear()
         self.sought.clear()
-        handlers, self._handlers, signals, self._signals = self._handlers, {}, self._signals, []
-        for number, handler in handlers.items():
-            if (meanwhile := _signal.signal(number, handler)) is not _on_signal:
-                _signal.signal(number, meanwhile)
+        _collector.unwatch()
         _collector.let_go()
-        if self._collecting:
-            gc.enable()
-        for number in signals:
-            handlers[number](number, None)
+        if self._calling:
+            self._calling = False
+            for number, handler in self._handlers.items():
+                if _signal.getsignal(number) is _on_signal:
+                    _signal.signal(number, handler)
+            while self._signals:
+                number = self._signals.pop(0)
+                self._handlers[number](number, None)
 
 
 state = _State()
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    """Put off a signal that meets a callback. A second one gets through, to end a stuck call."""
-    inner = frame
-    while inner and inner.f_globals.get("__name__") != _CALLBACKS:
-        inner = inner.f_back
-    if inner and not state._signals:
+    """Put a signal off until the call ends. A second one gets through, to end a stuck call."""
+    if state._calling and not state._signals:
         state._signals.append(number)
     else:
         state._handlers[number](number, frame)
 
 
-def call(session: Session, action: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def call(
+    session: Session | None, action: Callable[..., Any], /, *arguments: Any, **keywords: Any
+) -> Any:
     """Run an h5py call. An error of the storage wins over what h5py made of it."""
-    with phil:
-        outer, known = state.session, len(state.errors)
-        if not state.depth:
-            state.begin()
-        state.session = session
-        state.depth += 1
+    # The collector's hook costs a pass over all ids, so collections are put off where they can be.
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        with phil:
+            return _locked_call(session, action, arguments, keywords)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _locked_call(
+    session: Session | None, action: Callable[..., Any], arguments: Any, keywords: Any
+) -> Any:
+    outer, known = state.session, len(state.errors)
+    if not state.depth:
+        state.begin()
+    state.session = session
+    state.depth += 1
+    try:
         try:
-            try:
-                result = action(*arguments, **keywords)
-            except Exception:
-                if len(state.errors) == known:
-                    raise
-            if len(state.errors) > known:
-                raise state.errors[known]
-            return result
-        finally:
-            state.session = outer
-            state.depth -= 1
-            if not state.depth:
-                state.end()
+            result = action(*arguments, **keywords)
+        except Exception:
+            if len(state.errors) == known:
+                raise
+        if len(state.errors) > known:
+            raise state.errors[known]
+        return result
+    finally:
+        state.session = outer
+        state.depth -= 1
+        if not state.depth:
+            state.end()
 
 
 def guarded(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -88,6 +88,7 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 
 
 _translated = (c_void_p, c_int, hid, c_uint, *[c_void_p] * 5)
+H5Dget_chunk_storage_size = _function("H5Dget_chunk_storage_size", c_int, hid, c_void_p, c_void_p)
 H5FDregister = _function("H5FDregister", hid, c_void_p)
 H5FDread_vector_from_selection, H5FDwrite_vector_from_selection = (
     _function(f"H5FD{direction}_vector_from_selection", c_int, *_translated)

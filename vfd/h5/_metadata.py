@@ -1,13 +1,25 @@
-"""The little of HDF5's on-disk format that ranks need to compare and commit metadata."""
+"""The little of HDF5's on-disk format that we have to know."""
 
 import re
 import struct
+
+from .._file import File
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A version 1 object header's modification time: message type 0x12, 8 bytes, version 1.
 _OLD_TIME = re.compile(rb"(\x12\0\x08\0.\0\0\0\x01\0\0\0)....", re.S)
 _STORES_TIMES = 0x20
 _MASK = 0xFFFFFFFF
+
+
+def superblock_version(file: File) -> int | None:
+    """The superblock is at 0, or after a user block of 512 bytes times a power of two."""
+    addr = 0
+    while addr + 9 <= file.eoa:
+        if (head := file.read(addr, 9)).startswith(_SIGNATURE):
+            return head[8]
+        addr = max(512, 2 * addr)
+    return None
 
 
 def without_times(block: bytes) -> bytes:

@@ -90,6 +90,8 @@ class Group(_Object, h5py.Group):
 
 @guarding(h5py.Dataset)
 class Dataset(_Object, h5py.Dataset):
+    __module__ = h5py.Dataset.__module__  # h5netcdf tells its back ends apart by this.
+
     @property
     def collective(self) -> AbstractContextManager[None]:
         """As in parallel h5py. With one writer or none, there is nothing to do."""
@@ -118,7 +120,7 @@ class Dataset(_Object, h5py.Dataset):
 
 @guarding(h5py.Datatype)
 class Datatype(_Object, h5py.Datatype):
-    pass
+    __module__ = h5py.Datatype.__module__
 
 
 @guarding(h5py.AttributeManager)

@@ -102,6 +102,8 @@ class _Block:
 
 
 class Dataset(_objects.Dataset):
+    __module__ = _objects.Dataset.__module__
+
     make_scale = _alike(h5py.Dataset.make_scale)
 
     @property
@@ -200,13 +202,13 @@ class Dataset(_objects.Dataset):
             yield
             return
         session, store, key = self._session, self._store, self.id
+        name = f"the end of a collective block on {self.name!r}"
         owners = call(session, lambda: not self._is_shared and self._needs_owners)
         block = session.blocks[key] = _Block(ChunkWriter(self, store) if owners else None)
         try:
             yield
         finally:
             session.blocks.pop(key, None)
-        name = f"the end of a collective block on {self.name!r}"
         if block.chunks is not None:
             call(session, block.chunks.write, name)
         else:

@@ -47,7 +47,7 @@ class Writes(Enum):
 
 class ParallelStore(Store):
     # Space is placed when a dataset is made, and HDF5 keeps no raw data or spare space to itself.
-    features = hdf5.ALLOCATE_EARLY | hdf5.IGNORE_DRIVER_INFO
+    _features = hdf5.ALLOCATE_EARLY
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
@@ -276,7 +276,12 @@ class ParallelStore(Store):
         with self.failing(), self.team.step(name):
             if self.failure is not None:
                 raise self.failure
-            yield
+            known = len(state.errors)
+            try:
+                yield
+            finally:
+                if len(state.errors) > known:  # The others get the cause, not h5py's words for it.
+                    raise state.errors[known]
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.commit("flush", sync=sync)

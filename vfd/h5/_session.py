@@ -36,6 +36,7 @@ class Session:
         collective = self.store.file._team.comm is not None
         if not collective:
             self.let_go()
+        self.store.last_session = self
         _exit.register(self, self._at_exit, uses_mpi=collective)
 
     def let_go(self) -> None:
@@ -69,7 +70,6 @@ class Session:
         self, close_ids: Callable[[], None], error: BaseException | None, *, publish: bool
     ) -> None:
         store = self.store
-        _exit.unregister(self)
 
         def close() -> None:
             store.leaving, store.publish = error, publish
@@ -81,6 +81,8 @@ class Session:
                     self.let_go()
                 finally:
                     store.leaving, store.publish = None, False
+                    if not store.users:
+                        _exit.unregister(self)
             if store.users and store.failure is not None and error is None:
                 raise store.failure
 

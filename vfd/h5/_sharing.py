@@ -44,6 +44,7 @@ def release(store: Store) -> None:
     store.users -= 1
     if not store.users:
         _open_stores.pop(store, None)
+        store.last_session = None
         store.close()
 
 

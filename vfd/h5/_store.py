@@ -15,6 +15,7 @@ from .._strided import Strided
 from .._vector import Vector
 from . import _library as hdf5
 from ._guard import state
+from ._metadata import superblock_version
 from ._overlay import Overlay
 
 
@@ -29,13 +30,11 @@ class Store:
     held in memory, so that HDF5 finds what it expects until the file is closed.
     """
 
-    # The driver block of a family or subfiling file says nothing that we need.
-    features = (
+    _features = (
         hdf5.AGGREGATE_METADATA
         | hdf5.ACCUMULATE_METADATA
         | hdf5.DATA_SIEVE
         | hdf5.AGGREGATE_SMALL_DATA
-        | hdf5.IGNORE_DRIVER_INFO
     )
 
     def __init__(self, file: File) -> None:
@@ -44,8 +43,20 @@ class Store:
         self.failure: BaseException | None = None
         self.overlay = Overlay()
         self.users = 0
+        # Kept alive, so that at exit it closes even a file that only low-level ids hold open.
+        self.last_session: object = None
         self.publish = False
         self.leaving: BaseException | None = None
+
+    def features(self) -> int:
+        """An old superblock may have a block of HDF5's family or subfiling driver.
+
+        HDF5 would write that back blank, so we have it dropped, which neither driver minds. A newer
+        superblock keeps its own intact, and asking the same there crashes HDF5.
+        """
+        if self.file.mode == "r+" and superblock_version(self.file) in (0, 1):
+            return self._features | hdf5.IGNORE_DRIVER_INFO
+        return self._features
 
     def attempt(self, action: Callable[..., object], *arguments: object) -> None:
         """Change the file, unless a change has failed before."""
@@ -54,7 +65,8 @@ class Store:
                 action(*arguments)
             except BaseException as error:
                 self.failure = error
-                state.report(error)
+                if state.depth:  # Else the next call raises it.
+                    state.report(error)
 
     def configure(self, access_list: Any) -> None:
         """Adjust the file access list before HDF5 opens the file."""

@@ -1,0 +1,256 @@
+"""Raw files on several ranks: what the conformance suite cannot see from outside a driver."""
+
+import errno
+import gc
+import os
+import resource
+import threading
+import time
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import DATA, driver_named, get, names, noise, put, striped
+from numpy.testing import assert_array_equal
+
+import vfd
+from vfd_drivers.subfiling import concentrator, subfiles
+
+mpi, each = pytest.mark.mpi, pytest.mark.parametrize
+DRIVERS = ["mpio", "subfiling", "posix"]
+
+
+def open_subfiles():
+    links = [os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd")]
+    return sum("_of_" in link for link in links)
+
+
+@mpi(4)
+@each(
+    "options, variable, expected",
+    [
+        ({}, "", [1, 0, 0, 0]),
+        ({"concentrators_per_node": 2}, "3:4", [1, 1, 0, 0]),
+        ({"concentrator_stride": 3}, "", [1, 0, 0, 1]),
+        ({"concentrators": 2}, "", [1, 0, 1, 0]),
+        ({"concentrators": 9, "threads": 1}, "", [1, 1, 1, 1]),
+        ({"concentrators": 4, "subfile_count": 10}, "", [3, 3, 2, 2]),
+        ({"concentrators": 4, "subfile_count": 2}, "", [1, 1, 0, 0]),
+        ({}, "0:3", [1, 1, 1, 0]),
+        ({}, "1:2", [1, 0, 1, 0]),
+        ({}, " 3 : 4", [1, 1, 1, 1]),
+    ],
+)
+def test_placement_and_only_concentrators_open_subfiles(comm, folder, options, variable, expected):
+    driver = vfd.get_driver("subfiling", stripe_size=512, subfile_dir=folder / "sub", **options)
+    data = noise(4 * 3000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("H5FD_SUBFILING_IOC_SELECTION_CRITERIA", variable)
+        with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+            file.allocate(len(data))
+            file.write(3000 * comm.rank, data[3000 * comm.rank :][:3000])
+            assert comm.allgather(open_subfiles()) == expected
+            threads = sum(t.name == "vfd concentrator" for t in threading.enumerate())
+            assert threads == (1 + options.get("threads", 4) if expected[comm.rank] else 0)
+    assert get(folder / "f") == data
+    assert len(names(folder / "sub")) == sum(expected)
+
+
+@mpi(2, 4)
+@each("name", ["one_subfile", "three_subfiles"])
+def test_hdf5s_sets_on_any_number_of_ranks(comm, name):
+    with vfd.h5.File(DATA / "hdf5_sets" / name / "ref.h5", comm=comm) as file:
+        assert file["grid"][comm.rank, 7] == comm.rank * 100 + 7
+
+
+@mpi(3)
+def test_damage_is_raised_on_all_ranks(comm, folder):
+    put(folder / "f", noise(9000), striped(), comm=comm)
+    (victim,) = folder.glob("*_3_of_3")
+    comm.Barrier()
+    for harm in (lambda: os.truncate(victim, 7), victim.unlink):
+        if comm.rank == 0:
+            harm()
+        with pytest.raises(vfd.DamagedError, match="_3_of_3"):
+            vfd.open(folder / "f", driver=striped(concentrators=3), comm=comm)
+
+
+@mpi(2)
+def test_a_later_write_wins_and_a_whole_stripe_works(comm, folder):
+    with vfd.open(folder / "f", "w", driver=striped(), comm=comm) as file:
+        file.allocate(2048)
+        for value in range(200):
+            file.write(512 + 512 * comm.rank, bytes([value]) * 512)
+    assert get(folder / "f") == bytes(512) + bytes([199]) * 1024 + bytes(512)
+
+
+@mpi(2)
+def test_two_concentrators_ask_each_other_at_once(comm, folder):
+    size = 1 << 16
+    with vfd.open(
+        folder / "f", "w", driver=striped(stripe_size=size, concentrators=2), comm=comm
+    ) as file:
+        file.allocate(2 * size)
+        theirs = size * (1 - comm.rank)
+        for turn in range(100):
+            data = noise(size, 2 * turn + comm.rank)
+            file.write(theirs, data)
+            assert file.read(theirs, size) == data
+
+
+@mpi(4)
+def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
+    held, most, room, put_bytes = (
+        Counter(),
+        Counter(),
+        concentrator._parcel.room,
+        subfiles.Subfile.put,
+    )
+
+    def counted_room(request):
+        data = room(request)
+        held[threading.current_thread()] = len(data)
+        most["bytes"] = max(most["bytes"], held.total())
+        return data
+
+    def slow_put(self, addr, data):
+        time.sleep(0.01)
+        put_bytes(self, addr, data)
+
+    size, driver = 24 << 20, vfd.get_driver("subfiling", threads=2)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(concentrator._parcel, "room", counted_room)
+        patch.setattr(subfiles.Subfile, "put", slow_put)
+        with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+            file.allocate(4 * size)
+            file.write(comm.rank * size, np.full(size, comm.rank, "u1"))
+            comm.Barrier()
+            assert file.read(4 * size - 1, 1) == b"\3"
+    assert comm.rank or 0 < most["bytes"] <= 2 * concentrator.MESSAGE_BYTES + 1
+
+
+@mpi(3)
+@each("driver", DRIVERS)
+@each("width", [1, 1000, 200_000])
+@each("limited", ["first", "all"])
+def test_a_real_file_size_limit_reaches_all_ranks(comm, folder, driver, width, limited):
+    shape = (400_000 // width, 3, width)
+    mine = vfd.Selection(shape)[:, comm.rank]
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with vfd.open(folder / "f", "w", driver=driver_named(driver), comm=comm) as file:
+        file.allocate(8 * np.prod(shape))
+        file.truncate()
+        part = vfd.Part(0, mine, np.full(mine.shape, comm.rank + 1))
+        if limited == "all" or comm.rank == 0:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
+        try:
+            with pytest.raises(OSError) as caught:
+                file.write_selection(part, transfer="collective")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        # Open MPI does not tell the cause.
+        vague = driver == "mpio" and vfd.load_mpi().get_vendor()[0] == "Open MPI"
+        assert caught.value.errno == (errno.EIO if vague else errno.EFBIG)
+        file.write_selection(part, transfer="collective")
+    assert_array_equal(np.frombuffer(get(folder / "f"), int).reshape(shape)[-1, :, -1], [1, 2, 3])
+
+
+@mpi(2)
+def test_mpi_io_is_given_hints_but_never_data_sieving(comm, folder):
+    driver = vfd.get_driver("mpio", hints={"cb_buffer_size": 1 << 20, "romio_ds_write": "enable"})
+    with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+        info = file._handle.inner._file.Get_info()
+        assert info["cb_buffer_size"] == str(1 << 20)
+        assert info.get("romio_ds_write", "disable") == "disable"
+        info.Free()
+    with pytest.raises(vfd.OptionError, match="hint"):
+        vfd.open(folder / "f", "w", driver=vfd.get_driver("mpio", hints={"k" * 99: 1}), comm=comm)
+
+
+@mpi(4)
+@each("driver", DRIVERS)
+def test_a_cartesian_communicator(comm, folder, driver):
+    grid, whole = comm.Create_cart([2, 2]), np.arange(60).reshape(6, 10)
+    row, column = grid.coords
+    index = np.s_[3 * row : 3 * row + 3, 5 * column : 5 * column + 5]
+    how = {"driver": driver_named(driver), "comm": grid}
+    vfd.npy.save(folder / "f", np.asfortranarray(whole[index]), shape=(6, 10), index=index, **how)
+    assert_array_equal(vfd.npy.load(folder / "f", comm=grid), whole)
+    grid.Free()
+
+
+@mpi(3)
+def test_npy_from_uneven_strided_and_empty_shares(comm, folder):
+    whole = np.arange(7 * 9, dtype=">f4").reshape(7, 9)
+    index = [np.s_[:, ::2], np.s_[:0], np.s_[::-1, 1::2]][comm.rank]
+    ghosts = np.pad(whole[index], 2)
+    vfd.npy.save(folder / "f.npy", ghosts[2:-2, 2:-2], shape=whole.shape, index=index, comm=comm)
+    assert_array_equal(np.load(folder / "f.npy"), whole)
+    assert_array_equal(vfd.npy.load(folder / "f.npy", index, comm=comm), whole[index])
+    with pytest.raises(vfd.SelectionError):
+        vfd.npy.load(folder / "f.npy", 5 + comm.rank, comm=comm)
+    for kind, array, keywords in (
+        (ValueError, whole, {}),
+        (vfd.SelectionError, whole[: 7 - (comm.rank == 2)], {"shape": (7, 9), "index": ...}),
+        (vfd.MismatchError, whole.astype(f"u{2**comm.rank}"), {"shape": (7, 9), "index": ...}),
+    ):
+        with pytest.raises(kind):
+            vfd.npy.save(folder / "f.npy", array, comm=comm, **keywords)
+    assert_array_equal(np.load(folder / "f.npy"), whole)
+
+
+class Unpicklable(LookupError):
+    def __init__(self, *, lock):
+        super().__init__("with a lock")
+        self.lock = lock
+
+
+@mpi(3)
+def test_the_lowest_ranks_error_keeps_its_type_even_if_pickle_cannot_carry_it(comm):
+    with pytest.raises(Unpicklable, match="with a lock") as caught, vfd.together(comm):
+        if comm.rank:
+            raise Unpicklable(lock=threading.Lock()) if comm.rank == 1 else ValueError()
+    assert caught.value.rank == 1
+
+
+@mpi(2)
+def test_a_serial_driver_or_a_bad_communicator_is_refused(comm, folder):
+    with pytest.raises(vfd.OptionError, match="one process only"):
+        vfd.open(folder / "f", "w", driver="family", comm=comm)
+    with pytest.raises(vfd.DriverNotFoundError):
+        vfd.open(folder / "f", "w", driver="mpio" + "x" * comm.rank, comm=comm)
+    with pytest.raises(TypeError, match="intracommunicator"):
+        vfd.open(folder / "f", "w", comm=vfd.load_mpi().COMM_NULL)
+    assert names(folder) == []
+
+
+@mpi(2)
+@each("driver", ["mpio", pytest.param("subfiling", marks=pytest.mark.slow)])
+def test_nothing_is_left_after_3000_opens(comm, folder, driver):
+    """MPICH has only about 2,000 communicators, so leaking one each time fails by itself."""
+
+    def held():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd")), threading.active_count()
+
+    put(folder / "f", b"x", driver, comm=comm)
+    before = held()
+    for _ in range(3000):
+        vfd.open(folder / "f", comm=comm).close()
+    assert held() == before
+
+
+@mpi(2)
+@pytest.mark.slow
+@each("driver", ["mpio", "posix", "subfiling"])
+@each("extra", [-8, 0, 8])
+def test_transfers_around_two_gibibytes(comm, folder, driver, extra):
+    count = (2**31 + extra) // 8 * comm.rank
+    data = np.arange(count)
+    with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+        file.allocate(2**31 + 8 + 3)
+        file.write(3, data, transfer="collective" if extra else "independent")
+        data[:] = -1
+        file.read_into(3, data, transfer="collective" if extra <= 0 else "independent")
+    assert not count or (data[0] == 0 and data[-1] == count - 1)
+    assert data.sum() == count * (count - 1) // 2

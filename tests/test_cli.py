@@ -1,0 +1,159 @@
+"""The `vfd` command, as a user runs it."""
+
+import hashlib
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from helpers import DATA, get, names, noise, put, run, striped, succeeds
+
+import vfd
+from vfd._cli import main
+
+BYTES = noise(10_000)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder that has the set `my set`. Returns what it printed."""
+    monkeypatch.chdir(tmp_path)
+    put("my set", BYTES, striped())
+
+    def call(*arguments, status=0):
+        assert main([*map(str, arguments)]) == status
+        out, err = capsys.readouterr()
+        assert len(err.splitlines()) == status
+        return out + err
+
+    return call
+
+
+def test_drivers(cli):
+    listing = cli("drivers")
+    assert all(f"{name}:" in listing for name in ("posix", "mpio", "subfiling", "splitter"))
+    assert "stripe_size" in listing and "thread-safe" in listing
+
+
+def test_info_and_verify(cli, tmp_path):
+    facts = json.loads(cli("info", "my set", "--json"))
+    assert (facts["driver"], facts["size"]) == ("subfiling", 10_000)
+    assert facts["geometry"] == {"stripe_size": 512, "subfile_count": 3}
+    assert sorted(os.path.basename(file["path"]) for file in facts["files"]) == names(tmp_path)
+    assert "stripe_size    512" in cli("info", "my set")
+    digest = hashlib.sha256(BYTES).hexdigest()
+    assert json.loads(cli("verify", "my set", "--json"))["sha256"] == digest
+    os.truncate(victim := facts["files"][-1]["path"], 1)
+    for command in (["verify"], ["info"], ["fuse", "my set"], ["copy", "my set"]):
+        assert victim in cli(*command, "out" if command[1:] else "my set", status=1)
+    assert '"ok": false' in cli("verify", "my set", "--json", status=1)
+    assert not (tmp_path / "out").exists()
+
+
+def test_options_go_to_the_driver_that_recognises_the_file(cli):
+    folder = DATA / "hdf5_sets" / "separate_folders"
+    assert "config_dir" in cli("info", folder / "ref.h5", status=1)
+    cli("fuse", folder / "ref.h5", "out", "-o", f"config_dir={folder / 'config'}")
+    assert os.path.getsize("out") == 53240
+
+
+def test_copying_between_drivers_and_geometries(cli):
+    cli(
+        "copy",
+        "my set",
+        "two",
+        "--driver",
+        "subfiling",
+        "-o",
+        "stripe_size=1K",
+        "-o",
+        "subfile_count=2",
+    )
+    cli("copy", "two", "m%d", "--driver", "family", "-o", "member_size=3000")
+    cli(
+        "copy",
+        "m%d",
+        "three",
+        "--source-driver",
+        "family",
+        "--driver",
+        "log",
+        "-o",
+        "inner=subfiling",
+        "-o",
+        "inner.stripe_size=77",
+    )
+    assert "stripe_size    77" in cli("info", "three")
+    cli("fuse", "three", "plain")
+    with open("plain", "rb") as file:
+        assert file.read() == BYTES
+
+
+def test_nothing_is_overwritten_without_force(cli, tmp_path):
+    put("out", b"mine")
+    assert "--force" in cli("fuse", "my set", "out", status=1)
+    assert get("out") == b"mine"
+    cli("fuse", "my set", "out", "--force")
+    assert get("out") == BYTES
+    assert "part of the source" in cli("fuse", "my set", *tmp_path.glob("*1_of_3"), "-f", status=1)
+    cli("fuse", "my set", "my set", "--force")
+    assert (names(tmp_path), (tmp_path / "my set").read_bytes()) == (["my set", "out"], BYTES)
+
+
+@pytest.mark.parametrize("inner", ["posix", "subfiling", "family"])
+def test_a_failed_copy_leaves_nothing(cli, tmp_path, inner):
+    before = names(tmp_path)
+    plan = [
+        "-o",
+        f"inner={inner}",
+        "-o",
+        "fail_at=1",
+        "-o",
+        "operations=write",
+        "-o",
+        "errno=ENOSPC",
+    ]
+    assert "No space left" in cli("copy", "my set", "out", "--driver", "faults", *plan, status=1)
+    assert names(tmp_path) == before
+
+
+def test_holes_stay_holes(cli):
+    with vfd.open("sparse", "w", driver=striped(stripe_size="1M")) as file:
+        file.write(file.allocate(64 << 20) + (33 << 20), b"x")
+    cli("fuse", "sparse", "out")
+    assert get("out") == get("sparse")
+    assert os.stat("out").st_blocks * 512 < 1 << 20
+
+
+def test_progress_shows_on_a_terminal(cli):
+    ours, theirs = pty.openpty()
+    subprocess.run([sys.executable, "-m", "vfd", "verify", "my set"], stderr=theirs, check=True)
+    assert b"100%" in os.read(ours, 999)
+    os.close(ours), os.close(theirs)
+
+
+def test_trace(cli, tmp_path):
+    put("f", BYTES, "log")
+    summary = cli("trace", "f.log")
+    assert "9.8 KiB" in summary and f"rank 0 |{'@' * 64}|" in summary
+    log = (tmp_path / "f.log").read_text()
+    (tmp_path / "f.log").write_bytes(f"{log}\n{log[:20]}".replace("\n", "\r\n").encode())
+    assert cli("trace", "f.log") == summary
+    assert "line 1" in cli("trace", "my set", status=1)
+
+
+def test_exit_statuses():
+    assert run("-m", "vfd", "info").status == run("-m", "vfd", "info", "f", "-o", "x").status == 2
+    for arguments in (["info", "/no/such/file"], ["conform", "posics"]):
+        result = run("-m", "vfd", *arguments)
+        assert (result.status, len(result.output.splitlines())) == (1, 1)
+
+
+def test_conform_ends_with_a_table():
+    output = succeeds(run("-m", "vfd", "conform", "mpio", "-n", 2, "-k", "^A"))
+    assert "18/18" in output
+    assert ["A", "vector", "reads", "18", "0", "0"] in map(str.split, output.splitlines())
+    failing = run("-m", "vfd", "conform", "faults", "-o", "fail_at=2", "-k", "^B1")
+    assert failing.status == 1 and "FAILED B1" in failing.output

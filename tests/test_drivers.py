@@ -1,0 +1,192 @@
+"""What is particular to memory, family, fsspec and the wrappers."""
+
+import errno
+import io
+import json
+import os
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import h5py
+import numpy as np
+import pytest
+from helpers import contents, fill, get, names, noise, put, striped
+
+import vfd
+
+DATA = noise(3 << 20)
+
+
+def test_memory_touches_no_disk_without_a_backing_store(tmp_path):
+    put(tmp_path / "f", b"on disk", striped())
+    put(tmp_path / "f", b"in memory", "memory")
+    assert (get(tmp_path / "f"), get(tmp_path / "f", "memory")) == (b"on disk", b"in memory")
+
+
+def test_a_backing_store_is_written_at_flush_and_close(tmp_path):
+    path = tmp_path / "f"
+    path.write_bytes(b"old bytes")
+    with vfd.open(path, "r+", driver=vfd.get_driver("memory", backing_store=True)) as file:
+        file.write(0, b"new")
+        assert path.read_bytes() == b"old bytes"
+        file.flush()
+        assert path.read_bytes() == b"new bytes"
+        file.write(4, b"B")
+    assert path.read_bytes() == b"new Bytes"
+
+
+@pytest.mark.parametrize(
+    "name, members",
+    [("f.h5", ["f-000000.h5", "f-000001.h5"]), ("50%%-%02d", ["50%-00", "50%-01"])],
+)
+def test_family_names(tmp_path, name, members):
+    put(tmp_path / name, b"abc", vfd.get_driver("family", member_size=2))
+    assert names(tmp_path) == members
+
+
+def test_a_damaged_family_names_the_member(tmp_path):
+    path = tmp_path / "m%d"
+    put(path, noise(1000), vfd.get_driver("family", member_size=300))
+    with pytest.raises(vfd.OptionError, match="300 bytes"):
+        vfd.open(path, driver=vfd.get_driver("family", member_size=200))
+    for harm in (lambda: os.truncate(tmp_path / "m1", 299), (tmp_path / "m1").unlink):
+        harm()
+        with pytest.raises(vfd.DamagedError, match="m1"):
+            vfd.open(path, driver="family")
+    with pytest.raises(vfd.OptionError, match="one %d"):
+        vfd.open(tmp_path / "%d-%d", "w", driver="family")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
+    def do_HEAD(self):
+        self.answer(send=False)
+
+    def do_GET(self):
+        self.answer(send=True)
+
+    def answer(self, send):
+        server, body = self.server, self.server.files.get(self.path)
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        partial = body and asked and server.manner != "ignores ranges"
+        if partial:
+            body = body[int(asked[1]) : int(asked[2]) + (server.manner != "answers short")]
+        server.requests += send
+        self.send_response(404 if body is None else 206 if partial else 200)
+        body = body or b""
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if send:
+            self.close_connection = server.manner == "drops the connection"
+            self.wfile.write(body[: len(body) // 2] if self.close_connection else body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        http.files, http.manner, http.requests = {"/data": DATA}, "", 0
+        http.url = f"http://127.0.0.1:{http.server_port}"
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        yield http
+        http.shutdown()
+
+
+def test_http_merges_a_vector_and_caches_small_reads(server):
+    addrs = np.concatenate([start + np.arange(0, 90_000, 100) for start in (0, 1 << 20, 2 << 20)])
+    got = np.zeros((len(addrs), 8), "u1")
+    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
+        file.read_vector(vfd.Vector(addrs, 8, got))
+        assert server.requests == 3
+        assert [file.read(addr, 3) for addr in range(500)] == [DATA[a : a + 3] for a in range(500)]
+        assert server.requests == 3
+        assert file.read(1, len(DATA) - 1) == DATA[1:]
+    assert got.tobytes() == b"".join(DATA[addr : addr + 8] for addr in addrs)
+
+
+def test_hdf5_over_http(server, tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        fill(file)
+        expected = contents(file)
+    server.files["/f.h5"] = (tmp_path / "f.h5").read_bytes()
+    with vfd.h5.File(f"{server.url}/f.h5", driver="fsspec") as file:
+        assert contents(file) == expected
+
+
+def test_a_server_that_ignores_ranges_is_asked_once(server):
+    server.manner, got = "ignores ranges", bytearray(20)
+    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
+        file.read_vector(vfd.Vector([1 << 20, 2 << 20], 10, got))
+    assert (got, server.requests) == (DATA[1 << 20 :][:10] + DATA[2 << 20 :][:10], 1)
+
+
+@pytest.mark.parametrize("manner", ["drops the connection", "answers short"])
+def test_a_broken_answer_is_an_error(server, manner):
+    server.manner = manner
+    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
+        with pytest.raises(OSError, match="/data"):
+            file.read(100_000, 10)
+        server.manner = ""
+        assert file.read(100_000, 10) == DATA[100_000:100_010]
+
+
+def test_http_says_what_it_cannot_do(server):
+    with pytest.raises(io.UnsupportedOperation, match="cannot write in place"):
+        vfd.open(f"{server.url}/data", "r+", driver="fsspec")
+    with pytest.raises(FileNotFoundError):
+        vfd.open(f"{server.url}/nothing", driver="fsspec")
+    assert vfd.access(f"{server.url}/data", driver="fsspec") == vfd.Access(True, True, False)
+
+
+def test_the_log_has_a_line_for_each_call(tmp_path):
+    with vfd.open(tmp_path / "f", "w", driver="log") as file:
+        file.allocate(100)
+        file.write_vector(vfd.Vector([10, 50], 4, b"12345678"), mem_type=vfd.MemType.BTREE)
+    lines = [json.loads(line) for line in (tmp_path / "f.log").read_text().splitlines()]
+    expected = {"rank": 0, "type": "BTREE", "pieces": 2, "bytes": 8, "start": 10, "stop": 54}
+    (line,) = [line for line in lines if line["operation"] == "write_vector"]
+    assert line.items() >= expected.items() and line["time"] > 0
+    assert lines[-1]["operation"] == "close"
+
+
+@pytest.mark.parametrize("name, option", [("log", "log_path"), ("splitter", "mirror_path")])
+def test_a_wrappers_bad_path_loses_nothing(tmp_path, name, option):
+    put(tmp_path / "f", b"old")
+    for path, kind in (tmp_path / "f", vfd.OptionError), (tmp_path / "no" / "x", FileNotFoundError):
+        with pytest.raises(kind):
+            vfd.open(tmp_path / "f", "w", driver=vfd.get_driver(name, **{option: path}))
+    assert get(tmp_path / "f") == b"old"
+
+
+def test_faults_are_the_same_for_a_seed():
+    def failures(**plan):
+        found = []
+        driver = vfd.get_driver(
+            "faults", inner="memory", operations="write", errno="EDQUOT", **plan
+        )
+        with vfd.open("faulty", "w", driver=driver) as file:
+            for number in range(1, 51):
+                try:
+                    file.write(file.allocate(1), b"x")
+                except OSError as error:
+                    assert error.errno == errno.EDQUOT
+                    found.append(number)
+        return found
+
+    assert failures(fail_at=7) == [7]
+    assert (
+        failures(probability=0.3) == failures(probability=0.3) != failures(probability=0.3, seed=1)
+    )
+
+
+def test_the_mirror_is_the_file_even_if_it_began_later(tmp_path):
+    put(tmp_path / "f", noise(5000), striped())
+    (tmp_path / "f.mirror").write_bytes(noise(9000, 1))
+    with vfd.open(tmp_path / "f", "r+", driver="splitter") as file:
+        file.write_selection(vfd.Part(0, vfd.Selection(5000)[::7], np.zeros(715, "u1")))
+        file.write(file.allocate(10), b"more")
+    assert (tmp_path / "f.mirror").read_bytes() == get(tmp_path / "f")
