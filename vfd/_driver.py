@@ -109,7 +109,7 @@ class Driver(ABC):
         return self.capabilities.locking
 
     def files(self, path: str) -> list[str]:
-        """Every ordinary file of it."""
+        """Every ordinary file of it, each before those that it leads to."""
         local = self.local_path(path)
         return [] if local is None else [local]
 

@@ -75,7 +75,7 @@ class Stage:
                 os.link(self.target, _beside(self.target, "old"))
         os.replace(self.path, self.target)
         _sync_folder(folder)
-        for file in [*others, _beside(self.target, "old")]:
+        for file in [*reversed(others), _beside(self.target, "old")]:
             with suppress(FileNotFoundError):
                 os.unlink(file)
 

@@ -173,17 +173,20 @@ class Team:
         if tally.left is not None:
             text = f"rank {tally.left} left the file by an exception, so it is closed on all ranks"
             return RankError(f"{text}; see that rank's error"), tally.left
+        self._diverged |= not tally.same_digest
+        if tally.failed is not None:
+            here = tally.failed == self.rank
+            theirs = self._broadcast(_portable(error) if here and error else None, tally.failed)
+            restored = _restored(theirs)
+            # A storage failure may be why the digests differ. A bad address may be their result.
+            if tally.same_digest or isinstance(restored, OSError):
+                return error if here else restored, tally.failed
         if not tally.same_digest:
-            self._diverged = True
             found = self._difference([*self._journal(), name]) or "what differed was not recorded"
             return MismatchError(
                 f"the ranks have built different files: {found}. All ranks must make the same "
                 "calls that allocate or describe data; this file can now only be closed"
             ), None
-        if tally.failed is not None:
-            here = tally.failed == self.rank
-            theirs = self._broadcast(_portable(error) if here and error else None, tally.failed)
-            return error if here else _restored(theirs), tally.failed
         if not tally.same_step:
             found = self._difference([*self._journal(), name]) or name
             return MismatchError(f"the ranks must make the same collective call: {found}"), None

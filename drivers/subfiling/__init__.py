@@ -216,7 +216,7 @@ class SubfilingDriver(vfd.Driver):
         found = None
         with suppress(vfd.DamagedError):  # No config can be told to be its own, so none goes.
             stub = Stub.load(path) if self.recognises(path) else None
-            config = stub and self._finder().config_of(stub)
+            config = stub and (self._finder().config_of(stub) or stub.config_path)
             found = (stub, config) if stub and config else self._fused_from(path)
         if found:
             self._finder().remove(*found)

@@ -71,6 +71,8 @@ class Finder:
         """Remove a set, as far as it is this stub's own. The config goes last."""
         try:
             config = self.load(stub, config_path)
+        except FileNotFoundError:
+            subfiles = []
         except vfd.DamagedError:
             folders = _folders(os.path.dirname(config_path), os.path.dirname(stub.path))
             subfiles = _named_like(config_path, _folders(*self.subfile_dirs, *folders))
@@ -100,19 +102,22 @@ def _could_match(stub: Stub, folder: str) -> list[str]:
     configs = {e.name: _parsed(e.name) for e in _entries(folder) if NAME.fullmatch(e.name)}
     if not configs:
         return []
-    neighbours = {entry.name: entry.inode() for entry in _entries(os.path.dirname(stub.path))}
     own_name = os.path.basename(stub.path)
     if stub.config:  # All of the set's files were given another name.
         wanted = own_name, _parsed(stub.config)[1]
         return [config for config, found in configs.items() if found == wanted]
-    taken = set(neighbours.values())
+    taken = {entry.inode() for entry in _entries(os.path.dirname(stub.path))}
     by_inode = [config for config, (_, number) in configs.items() if number == stub.inode]
     free = {config: name for config, (name, number) in configs.items() if number not in taken}
     by_name = [config for config, name in free.items() if name == own_name]
     # A stub that was both copied and renamed has neither, but leaves its set without a stub.
-    orphans = [config for config, name in free.items() if name not in neighbours]
-    orphans = [c for c in orphans if not named_by_a_stub(c, os.path.dirname(stub.path))]
+    orphans = (config for config in free if _is_orphan(config, os.path.dirname(stub.path)))
     return sorted(by_inode or by_name or (orphans if stub.names_driver else []))
+
+
+def _is_orphan(config: str, folder: str) -> bool:
+    namesake = Stub.load(os.path.join(folder, _parsed(config)[0]))
+    return (namesake is None or namesake.config is not None) and not named_by_a_stub(config, folder)
 
 
 def _parsed(config_path: str) -> tuple[str, int]:

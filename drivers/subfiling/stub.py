@@ -34,6 +34,13 @@ class Stub:
         """Whether it is a stub even if no config can be found."""
         return self.config is not None or self.names_driver
 
+    @property
+    def config_path(self) -> str | None:
+        """Where our config was to be, for a set whose writer was killed before it got there."""
+        return self.config and os.path.join(
+            self.config_dir or os.path.dirname(self.path), self.config
+        )
+
     @classmethod
     def load(cls, path: str) -> Stub | None:
         """None if there is no such file, or if it holds data of its own."""
