@@ -17,12 +17,16 @@ GAP = 8 << 10
 LARGE = 32 << 10
 # Fewer pieces than this do not repay setting up a window.
 FEW = 12
+# From this many far-apart pieces on, each smaller than FINE, one system call reads a batch of them.
+BATCH = 128
 # Below this size, collective pieces are exchanged between the ranks.
 FINE = 4 << 10
 # A collective read is exchanged once a rank's own sieve would read this many times its bytes.
 SPREAD = 3
 # From this size on, collective pieces gain nothing from MPI-IO's merging.
 WHOLE = 1 << 20
+# Nor do fewer than this many over all ranks.
+CROWD = 64
 # A request goes stripe by stripe, and stays symbolic, while it crosses this many stripes
 # and one more for so many pieces.
 CROSSINGS = 2
@@ -43,17 +47,25 @@ def worth_sieving(request: Request) -> bool:
     return count >= FEW and nbytes < count * LARGE and stop - start - nbytes <= count * GAP
 
 
-def worth_exchanging(request: Request, *, reading: bool) -> bool:
+def worth_batching(vector: vfd.Vector) -> bool:
+    return vector.count >= BATCH and int(vector.sizes.max()) < FINE
+
+
+def is_fine(request: Request) -> bool:
     count, nbytes = totals(request)
-    if count < FEW or nbytes >= count * FINE:
+    return count >= FEW and nbytes < count * FINE
+
+
+def worth_exchanging(request: Request, *, reading: bool) -> bool:
+    if not is_fine(request):
         return False
     start, stop = bounds(request)
-    return not reading or stop - start >= SPREAD * nbytes
+    return not reading or stop - start >= SPREAD * totals(request)[1]
 
 
-def worth_merging(request: Request) -> bool:
+def worth_merging(request: Request, ranks: int) -> bool:
     count, nbytes = totals(request)
-    return nbytes < count * WHOLE
+    return count * ranks >= CROWD and nbytes < count * WHOLE
 
 
 def stays_symbolic(request: Request, stripe_size: int) -> bool:

@@ -7,18 +7,21 @@ from numpy.typing import NDArray
 
 import vfd
 
-from . import _rules
+from . import _batch, _rules
 from ._cutting import windows
 from ._rules import Request, bounds, totals
 
 # Moves all of one piece. A read gives zeros past the end.
 Move = Callable[[int, memoryview], None]
 
+_AT_ONCE = 2048
 
-def read(get: Move, request: Request) -> None:
+
+def read(get: Move, request: Request, fd: int | None = None) -> None:
+    """`fd` is the descriptor that `get` reads from, if it is that simple."""
     for group, image in _plan(request):
         if image is None:
-            _one_by_one(get, group)
+            _one_by_one(get, group, fd)
             continue
         start = bounds(group)[0]
         get(start, image.data)
@@ -33,7 +36,10 @@ def write(get: Move, put: Move, request: Request, *, owner: bool, overlaps: bool
             _one_by_one(put, group)
             continue
         start = bounds(group)[0]
-        gaps = overlaps or totals(group)[1] < len(image)
+        gaps = (overlaps and len(group) > 1) or totals(group)[1] < len(image)
+        if gaps and not owner and len(group) == 1:
+            _one_by_one(put, [group[0].over(group[0].pack())])  # Packed, neighbours are joined.
+            continue
         if gaps and owner:
             get(start, image.data)
         for pieces in group:
@@ -78,13 +84,18 @@ def _stretches(request: Request) -> Iterator[tuple[Request, bool]]:
             yield [vector[np.repeat(~runs, np.diff(edges))]], False
 
 
-def _one_by_one(move: Move, request: Request) -> None:
+def _one_by_one(move: Move, request: Request, read_from: int | None = None) -> None:
     if len(request) == 1 == request[0].count and (memory := request[0].contiguous()) is not None:
         move(request[0].start, memory.data)
         return
     for vector in vfd.Vector.batches(request):
-        for addr, piece in vector.joined():
-            move(addr, piece)
+        for first in range(0, vector.count, _AT_ONCE):
+            some = vector[first : first + _AT_ONCE].joined()
+            if read_from is None or not (
+                _rules.worth_batching(some) and _batch.read(read_from, some)
+            ):
+                for addr, piece in some:
+                    move(addr, piece)
 
 
 def _covered(group: Request, image: NDArray[np.uint8], start: int) -> vfd.Vector:

@@ -36,13 +36,22 @@ class SievedHandle(vfd.Handle):
     def _route(self, request: Request, context: vfd.Context, *, reading: bool) -> None:
         if context.transfer is not vfd.Transfer.COLLECTIVE or self.team.size == 1:
             self.alone(request, reading=reading)
-        elif self.team.largest("a method", _rules.worth_exchanging(request, reading=reading))[0]:
+            return
+        exchanged, fine, merged = self.team.largest(
+            "choosing a method",
+            _rules.worth_exchanging(request, reading=reading),
+            _rules.is_fine(request),
+            _rules.worth_merging(request, self.team.size),
+        )
+        if exchanged:
             exchange(self.team, request, self._read if reading else self._own, reading=reading)
+        elif merged and not fine:
+            self.merge(request, reading=reading)
         else:
-            self.coarse(request, reading=reading)
+            self.alone(request, reading=reading)
 
-    def coarse(self, request: Request, *, reading: bool) -> None:
-        """A collective transfer that needs no exchange."""
+    def merge(self, request: Request, *, reading: bool) -> None:
+        """A collective transfer of coarse pieces, for a back end that can merge those."""
         self.alone(request, reading=reading)
 
     def alone(self, request: Request, *, reading: bool) -> None:
@@ -50,18 +59,22 @@ class SievedHandle(vfd.Handle):
             self._read(request)
             return
         with self.writing:
-            _sieve.write(self._get, self._put, request, owner=self.locked and self.team.size == 1)
+            _sieve.write(self.get, self.put, request, owner=self.locked and self.team.size == 1)
 
     def _read(self, request: Request) -> None:
-        _sieve.read(self._get, request)
+        _sieve.read(self.get, request, self.descriptor())
 
     def _own(self, request: Request) -> None:
         """Write what all ranks sent for the addresses that this one owns."""
         with self.writing:
-            _sieve.write(self._get, self._put, request, owner=self.locked, overlaps=True)
+            _sieve.write(self.get, self.put, request, owner=self.locked, overlaps=True)
 
-    def _get(self, addr: int, buffer: memoryview) -> None:
+    def descriptor(self) -> int | None:
+        """The file's descriptor, where a plain read of it is all that `read` does."""
+        return None
+
+    def get(self, addr: int, buffer: memoryview) -> None:
         self.read_fully(addr, buffer, self._alone)
 
-    def _put(self, addr: int, data: memoryview) -> None:
+    def put(self, addr: int, data: memoryview) -> None:
         self.write_fully(addr, data, self._alone)

@@ -12,8 +12,8 @@ SIDES = {
         _rules: {"WINDOW": 4096, "GAP": HUGE, "LARGE": HUGE, "FEW": 1, "FINE": HUGE, "SPREAD": 0},
         _exchange: {"MOST_OWNERS": 2, "ROUND_BYTES": 1 << 16, "_LEAST_SHARE": 1 << 16},
     },
-    "merge": {_rules: {"FEW": HUGE, "WHOLE": HUGE}},
-    "one by one": {_rules: {"FEW": HUGE, "WHOLE": 0}},
+    "merge": {_rules: {"FEW": HUGE, "WHOLE": HUGE, "CROWD": 0, "BATCH": HUGE}},
+    "one by one": {_rules: {"FEW": HUGE, "WHOLE": 0, "BATCH": 1}},
     "symbolic stripes": {
         _rules: {"CROSSINGS": HUGE},
         concentrator: {"_INLINE_BYTES": 0},

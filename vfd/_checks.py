@@ -11,6 +11,8 @@ from ._pieces import Pieces
 from ._strided import Strided
 from ._vector import MAX_ADDRESS, Vector
 
+_BLOCK = 1 << 15
+
 
 def check_range(addr: int, size: int, eoa: int) -> None:
     if addr < 0:
@@ -32,10 +34,10 @@ def checked_vector(vector: Vector, eoa: int, *, reading: bool) -> Vector:
     if not vector.count:
         return vector
     ordered = vector._sorted()
-    # This comparison cannot overflow, as a sum of address and size could.
-    outside = ordered.addrs > eoa - ordered._sizes
-    worst = 0 if ordered.start < 0 else int(outside.argmax())
-    check_range(int(ordered.addrs[worst]), int(ordered.sizes[worst]), eoa)
+    # Of equal pieces the last reaches furthest. The difference cannot overflow, as a sum could.
+    equal = isinstance(ordered._sizes, int)
+    for worst in 0, -1 if equal else int((ordered.addrs > eoa - ordered._sizes).argmax()):
+        check_range(int(ordered.addrs[worst]), int(ordered.sizes[worst]), eoa)
     # The caller's order is usually that of the buffer, which saves a sort.
     _check_targets([vector if reading else ordered], reading=reading)
     return ordered
@@ -67,6 +69,8 @@ def _check_targets(request: Sequence[Pieces], *, reading: bool) -> None:
         assert isinstance(pieces, Vector | Strided)
         if not pieces._memory.flags.writeable:
             raise ValueError("the destination is read-only; read into a writable array")
+    if len(request) == 1 and isinstance(request[0], Vector) and request[0]._packed:
+        return
     if first_overlap([pieces._in_memory() for pieces in request]) is not None:
         raise OverlapError("two pieces of this read overlap in memory; give each its own place")
 
@@ -80,7 +84,10 @@ def first_overlap(request: Sequence[Pieces]) -> int | None:
     else:
         suspects = ((vector.addrs, vector.sizes) for vector in Vector.batches(ordered))
     for addrs, sizes in suspects:
-        clashes = np.diff(addrs) < sizes[:-1]
-        if clashes.any():
-            return int(addrs[clashes.argmax() + 1])
+        # In blocks that stay in the cache: a temporary of the full length costs more than the check.
+        for first in range(0, len(addrs), _BLOCK):
+            some = addrs[first : first + _BLOCK + 1]
+            clashes = some[1:] - some[:-1] < sizes[first : first + len(some) - 1]
+            if clashes.any():
+                return int(some[clashes.argmax() + 1])
     return None

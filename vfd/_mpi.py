@@ -10,7 +10,7 @@ from types import ModuleType
 
 # A peer usually answers within this time, and a sleep would take longer.
 _SPIN_SECONDS = 1e-3
-_LONGEST_NAP = 4e-3
+_LONGEST_NAP = 10e-3
 # Before Python 3.12, os.sched_yield keeps the GIL from the very thread that it gives way to.
 _yield_core = ctypes.CDLL(None).sched_yield
 

@@ -38,6 +38,7 @@ class Vector(Pieces):
     _sizes: Integers | int  # One integer when all are equal, which is much faster to copy.
     _offsets: Integers
     _memory: Bytes
+    _packed = False  # Known to lie back to back, and so not to overlap in memory.
 
     def __init__(
         self,
@@ -58,7 +59,7 @@ class Vector(Pieces):
         self._sizes = _one_if_equal(_int64(lengths, "size")) if count else 0
         self.addrs = _int64(_where_sized(places, lengths), "address")
         self._memory = as_bytes(buffer)
-        self._offsets = self._placed(offsets)
+        self._offsets, self._packed = self._placed(offsets), offsets is None
         self.types = None if types is None else _mem_types(types, count)
 
     def _placed(self, offsets: ArrayLike | None) -> Integers:

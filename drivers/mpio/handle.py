@@ -12,7 +12,7 @@ import numpy as np
 
 import vfd
 
-from .. import _parcel, _rules
+from .. import _parcel
 from .._exchange import rounds
 from .._local import open_file
 from .._rules import Request, bounds
@@ -94,27 +94,26 @@ class MpioHandle(SievedHandle):
             with as_os_errors():
                 self._file.Close()
 
-    def coarse(self, request: Request, *, reading: bool) -> None:
+    def merge(self, request: Request, *, reading: bool) -> None:
         """Leave the merging to MPI-IO, which knows the file system."""
         with self.team.step("mpio: the size"):
             size = self.size() if self.team.rank == 0 else 0
             self._width = self._width or self._merging_width()
-        merge, stop, size, width = self.team.largest(
-            "mpio: whether to merge",
-            _rules.worth_merging(request),
+        stop, size, width = self.team.largest(
+            "mpio: the reach",
             bounds(request)[1] if request else 0,
             size,
             -self._width,
         )
         # Past the end of the file, collective reads miscount and collective writes leave garbage.
-        if not merge or (reading and stop > size):
+        if reading and stop > size:
             self.alone(request, reading=reading)
             return
         if stop > size:
             with self.team.step("mpio: growing"):
                 self.truncate(stop)
         for _, _, mine in rounds(self.team, request, _ROUND_BYTES, -width):
-            self._merge(mine, reading)
+            self._merge_round(mine, reading)
 
     def _merging_width(self) -> int:
         """What MPI-IO merges in one cycle. A rank that fails in an earlier cycle hangs the rest."""
@@ -126,7 +125,7 @@ class MpioHandle(SievedHandle):
         cycle = int(size) if size.isdigit() else _ROUND_BYTES
         return max(1 << 16, cycle * max(1, int(nodes) if nodes.isdigit() else 1))
 
-    def _merge(self, mine: Request, reading: bool) -> None:
+    def _merge_round(self, mine: Request, reading: bool) -> None:
         with self.team.step("mpio: packing"):
             pieces = as_one(mine) if mine else None
             merged = [] if pieces is None else [pieces]

@@ -112,7 +112,7 @@ class Subfiles:
     def read(self, routed: Routed) -> None:
         for index, request in routed.items():
             with self._using(index) as subfile:
-                _sieve.read(subfile.get, request)
+                _sieve.read(subfile.get, request, subfile.fd)
 
     def write(self, routed: Routed) -> None:
         for index, request in routed.items():

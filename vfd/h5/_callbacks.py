@@ -19,7 +19,7 @@ from . import _collector
 from . import _library as hdf5
 from ._guard import state
 from ._sharing import open_linked, release
-from ._spaces import pieces_of
+from ._spaces import pieces_of, whole_size
 from ._store import Store
 
 # With this many chunks of so few pieces each, HDF5 spells them out faster than we read its spaces.
@@ -143,6 +143,12 @@ def _selection(
 ) -> None:
     if count == 1:
         entries = [[ctypes.c_int64.from_address(array).value for array in arrays]]
+        memory_space, file_space, addr, itemsize, buffer = entries[0]
+        if elements := whole_size(memory_space, file_space):
+            (_read if reading else _write)(
+                handle, kind, transfer, addr, elements * itemsize, buffer
+            )
+            return
     else:
         table = np.stack(
             [_array(array, count) for array in arrays[:3]]

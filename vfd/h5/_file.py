@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import warnings
+import weakref
 from contextlib import suppress
 from functools import cache, partial
 from types import TracebackType
@@ -90,6 +91,7 @@ class File(_objects.Group, h5py.File):
             with suppress(Exception):
                 session.close(self._close_ids, error, publish=False)
             raise
+        session.file = weakref.ref(self)
         session.opened()
 
     def _close_ids(self) -> None:

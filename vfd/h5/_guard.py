@@ -46,7 +46,7 @@ class _State:
             warnings.warn(text, RuntimeWarning, stacklevel=1)
 
     def begin(self) -> None:
-        self._calling = threading.current_thread() is threading.main_thread()
+        self._calling = threading.get_ident() == threading.main_thread().ident
         if self._calling:
             for number in _SIGNALS:
                 handler = _signal.getsignal(number)

@@ -105,6 +105,7 @@ H5Sget_select_bounds = _function("H5Sget_select_bounds", c_int, hid, c_void_p, c
 H5Sget_select_npoints = _function("H5Sget_select_npoints", hid, hid)
 H5Sget_select_type = _function("H5Sget_select_type", c_int, hid)
 H5Sget_simple_extent_dims = _function("H5Sget_simple_extent_dims", c_int, hid, c_void_p, c_void_p)
+H5Sget_simple_extent_npoints = _function("H5Sget_simple_extent_npoints", hid, hid)
 H5Sis_regular_hyperslab = _function("H5Sis_regular_hyperslab", c_int, hid)
 H5Ssel_iter_close = _function("H5Ssel_iter_close", c_int, hid)
 H5Ssel_iter_create = _function("H5Ssel_iter_create", hid, hid, c_size_t, c_uint)

@@ -38,11 +38,18 @@ def guarding(theirs: type) -> Callable[[C], C]:
 
 class _Object:
     _session: Session
-    id: Any
+    _id: Any
 
     @property
     def file(self) -> Any:
-        return self._session.adopt(h5py.File(self.id))
+        session = self._session
+        # Making a file object takes longer than reading a small dataset, and h5py asks each time.
+        file = None if session.follows_links else session.file()
+        return (
+            file
+            if file is not None and file._id.valid and self._id.valid
+            else session.adopt(h5py.File(self._id))
+        )
 
 
 @guarding(h5py.Group)
@@ -56,7 +63,8 @@ class Group(_Object, h5py.Group):
 
     def create_dataset(self, name: Any, *arguments: Any, **keywords: Any) -> Any:
         created = super().create_dataset(name, *arguments, **keywords)
-        if not keywords or any(key.startswith(("rdcc", "dapl")) for key in keywords):
+        own_cache = any(key.startswith(("rdcc", "dapl")) for key in keywords)
+        if own_cache or not (keywords.get("chunks") or keywords.get("maxshape")):
             return created
         return self._with_best_cache(created, name)
 
@@ -68,6 +76,7 @@ class Group(_Object, h5py.Group):
         if (
             type(found) is not h5py.Dataset
             or not (self._session.chooses_cache and isinstance(name, str | bytes) and name)
+            or found._id.get_offset() is not None  # Much quicker than asking for the layout.
             or found._dcpl.get_layout() != h5d.CHUNKED
             or found._dcpl.get_nfilters()
         ):

@@ -75,18 +75,18 @@ def patches(dataset: Any, key: Any, value: Any) -> Iterator[tuple[Corner, Patch]
         return
     values, fields = _as_stored(dataset, selection.array_shape, names, value)
     for corner, index, part in places(dataset, selection, values):
-        yield corner, Patch(index, part.copy(), fields)
+        yield corner, Patch(index, part, fields)
 
 
 def _as_stored(
     dataset: Any, shape: tuple[int, ...], names: tuple[str, ...], value: Any
 ) -> tuple[NDArray[np.uint8], NDArray[np.bool_] | None]:
-    """Broadcast and convert as an assignment to the dataset itself would."""
+    """A copy, broadcast and converted as an assignment to the dataset would."""
     stored = dataset.id.get_type()
     size = stored.get_size()
     plain = isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and not names
     if plain and value.shape == shape and h5py.h5t.py_create(value.dtype) == stored:
-        return np.ascontiguousarray(value).reshape(-1).view(np.uint8).reshape(-1, size), None
+        return np.array(value, order="C").reshape(-1).view(np.uint8).reshape(-1, size), None
     results = []
     with scratch(dataset, shape) as stage:
         # What is the same over two different backgrounds is what the assignment wrote.

@@ -21,6 +21,9 @@ class Session:
     ) -> None:
         self.store, self.driver, self.locking = store, driver, locking
         self.opening = True
+        # The file object that was opened, while it lives. Objects are in it, unless a link led on.
+        self.file: Callable[[], Any] = lambda: None
+        self.follows_links = False
         # Whether the caller left the chunk cache to us.
         self.chooses_cache = True
         # The collective blocks that this rank is in, by dataset.

@@ -52,6 +52,8 @@ def open_linked(path: str, writing: bool, session: Session | None) -> Store | No
     """A file that an external link or a virtual dataset names. HDF5 tries several folders."""
     name = os.path.basename(path)
     state.sought.setdefault(name, None)
+    if session is not None:
+        session.follows_links = True
     if writing and session is not None and session.store.file._team.size > 1:
         raise NotImplementedError(
             f"{path!r} is reached through a link or a virtual dataset, which a parallel writer "

@@ -76,6 +76,18 @@ def _layout(space: int, extent: tuple[int, ...], itemsize: int) -> Layout:
     return first, axes
 
 
+def whole_size(memory_space: int, file_space: int) -> int:
+    """The number of elements if both selections are all of their extent, and else 0."""
+    count = int(hdf5.H5Sget_select_npoints(file_space))
+    for space in (file_space, memory_space):
+        kind = hdf5.H5Sget_select_type(space)
+        if kind != _ALL and (
+            kind != _HYPERSLAB or hdf5.H5Sget_simple_extent_npoints(space) != count
+        ):
+            return 0
+    return count
+
+
 def pieces_of(
     memory_space: int, file_space: int, addr: int, itemsize: int, buffer: int
 ) -> Pieces | None:
