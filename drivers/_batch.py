@@ -1,6 +1,7 @@
-"""Many small, far-apart reads in one system call, through Linux's `io_submit`.
+"""Far-apart pieces straight between a descriptor and memory, with no Python for each.
 
-On an ordinary file it is synchronous: it does what a loop of `pread` does, in half the time.
+Small reads go through Linux's `io_submit`. On an ordinary file that is synchronous: it does what a
+loop of `pread` does, in half the time. Writes gain nothing from it.
 """
 
 import ctypes
@@ -9,10 +10,13 @@ import platform
 import sys
 import threading
 from functools import cache
+from itertools import repeat
 
 import numpy as np
 
 import vfd
+
+from . import _rules
 
 # The numbers of io_setup, io_submit and io_getevents, for which the C library has no functions.
 _CALLS = {"x86_64": (206, 209, 208), "aarch64": (0, 2, 4)}
@@ -38,8 +42,21 @@ def _context(process: int) -> int | None:
     )
 
 
+def write(fd: int, vector: vfd.Vector) -> bool:
+    """False if a piece was short. The caller then does them all again, the careful way."""
+    addrs, views = zip(*vector, strict=True)
+    return sum(map(os.pwrite, repeat(fd), views, addrs)) == vector.nbytes
+
+
 def read(fd: int, vector: vfd.Vector) -> bool:
-    """False, with the memory as it was, unless every piece was read whole."""
+    """False if a piece was short, as for `write`."""
+    if _rules.worth_batching(vector) and _submitted(fd, vector):
+        return True
+    addrs, views = zip(*vector, strict=True)
+    return sum(map(os.preadv, repeat(fd), zip(views), addrs)) == vector.nbytes
+
+
+def _submitted(fd: int, vector: vfd.Vector) -> bool:
     if not _turn.acquire(blocking=False):
         return False
     try:

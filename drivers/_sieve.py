@@ -1,6 +1,6 @@
 """Many small pieces with few system calls: move a window of the file, and copy within it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,43 +11,45 @@ from . import _batch, _rules
 from ._cutting import windows
 from ._rules import Request, bounds, totals
 
-# Moves all of one piece. A read gives zeros past the end.
-Move = Callable[[int, memoryview], None]
-
 _AT_ONCE = 2048
+_CONTEXT = vfd.Context()
 
 
-def read(get: Move, request: Request, fd: int | None = None) -> None:
-    """`fd` is the descriptor that `get` reads from, if it is that simple."""
+class Storage(vfd.Handle):
+    """A handle that a sieve can work on."""
+
+    def descriptor(self) -> int | None:
+        """The file's descriptor, if plain reads and writes of it do what this handle's do."""
+        return None
+
+
+def read(storage: Storage, request: Request) -> None:
     for group, image in _plan(request):
         if image is None:
-            _one_by_one(get, group, fd)
+            _directly(storage, group, reading=True)
             continue
         start = bounds(group)[0]
-        get(start, image.data)
+        storage.read_fully(start, image.data, _CONTEXT)
         for pieces in group:
             pieces.copy_from(image, start)
 
 
-def write(get: Move, put: Move, request: Request, *, owner: bool, overlaps: bool = False) -> None:
+def write(storage: Storage, request: Request, *, owner: bool, overlaps: bool = False) -> None:
     """Only the sole `owner` of the addresses may rewrite the gaps between pieces."""
     for group, image in _plan(request):
         if image is None:
-            _one_by_one(put, group)
+            _directly(storage, group, reading=False)
             continue
         start = bounds(group)[0]
         gaps = (overlaps and len(group) > 1) or totals(group)[1] < len(image)
-        if gaps and not owner and len(group) == 1:
-            _one_by_one(put, [group[0].over(group[0].pack())])  # Packed, neighbours are joined.
+        if gaps and not owner:
+            _directly(storage, [_joined(group, image, start)], reading=False)
             continue
-        if gaps and owner:
-            get(start, image.data)
+        if gaps:
+            storage.read_fully(start, image.data, _CONTEXT)
         for pieces in group:
             pieces.copy_to(image, start)
-        if gaps and not owner:
-            _one_by_one(put, [_covered(group, image, start)])
-        else:
-            put(start, image.data)
+        storage.write_fully(start, image.data, _CONTEXT)
 
 
 def _plan(request: Request) -> Iterator[tuple[Request, NDArray[np.uint8] | None]]:
@@ -84,24 +86,26 @@ def _stretches(request: Request) -> Iterator[tuple[Request, bool]]:
             yield [vector[np.repeat(~runs, np.diff(edges))]], False
 
 
-def _one_by_one(move: Move, request: Request, read_from: int | None = None) -> None:
+def _directly(storage: Storage, request: Request, *, reading: bool) -> None:
+    move, fd = storage.read_fully if reading else storage.write_fully, storage.descriptor()
     if len(request) == 1 == request[0].count and (memory := request[0].contiguous()) is not None:
-        move(request[0].start, memory.data)
+        move(request[0].start, memory.data, _CONTEXT)
         return
-    for vector in vfd.Vector.batches(request):
+    for vector in map(vfd.Vector.joined, vfd.Vector.batches(request)):
         for first in range(0, vector.count, _AT_ONCE):
-            some = vector[first : first + _AT_ONCE].joined()
-            if read_from is None or not (
-                _rules.worth_batching(some) and _batch.read(read_from, some)
-            ):
+            some = vector[first : first + _AT_ONCE]
+            if fd is None or not (_batch.read if reading else _batch.write)(fd, some):
                 for addr, piece in some:
-                    move(addr, piece)
+                    move(addr, piece, _CONTEXT)
 
 
-def _covered(group: Request, image: NDArray[np.uint8], start: int) -> vfd.Vector:
-    """The runs of a window that pieces cover, with neighbours joined."""
+def _joined(group: Request, image: NDArray[np.uint8], start: int) -> vfd.Pieces:
+    """A copy of a window's pieces, in which neighbours in the file are neighbours in memory."""
+    if len(group) == 1:
+        return group[0].over(group[0].pack(image[: group[0].nbytes]))
     mask, ones = np.zeros(len(image) + 2, np.uint8), np.ones(len(image), np.uint8)
     for pieces in group:
+        pieces.copy_to(image, start)
         pieces.over(ones).copy_to(mask, start - 1)
     edges = np.flatnonzero(mask[1:] != mask[:-1])
     firsts, ends = edges[::2], edges[1::2]

@@ -10,7 +10,7 @@ from ._exchange import exchange
 from ._rules import Request
 
 
-class SievedHandle(vfd.Handle):
+class SievedHandle(_sieve.Storage):
     """Sieves through its own `read` and `write`, after an exchange if that pays.
 
     A subclass takes `writing` around each of its writes, since a sieve rewrites the gaps.
@@ -19,7 +19,6 @@ class SievedHandle(vfd.Handle):
     def __init__(self, request: vfd.OpenRequest) -> None:
         self.team, self.locked = request.team, request.locked
         self.writing = threading.RLock()
-        self._alone = vfd.Context()
 
     def read_vector(self, request: vfd.Vector, context: vfd.Context) -> None:
         self.read_selection([request] if request.count else [], context)
@@ -59,22 +58,12 @@ class SievedHandle(vfd.Handle):
             self._read(request)
             return
         with self.writing:
-            _sieve.write(self.get, self.put, request, owner=self.locked and self.team.size == 1)
+            _sieve.write(self, request, owner=self.locked and self.team.size == 1)
 
     def _read(self, request: Request) -> None:
-        _sieve.read(self.get, request, self.descriptor())
+        _sieve.read(self, request)
 
     def _own(self, request: Request) -> None:
         """Write what all ranks sent for the addresses that this one owns."""
         with self.writing:
-            _sieve.write(self.get, self.put, request, owner=self.locked, overlaps=True)
-
-    def descriptor(self) -> int | None:
-        """The file's descriptor, where a plain read of it is all that `read` does."""
-        return None
-
-    def get(self, addr: int, buffer: memoryview) -> None:
-        self.read_fully(addr, buffer, self._alone)
-
-    def put(self, addr: int, data: memoryview) -> None:
-        self.write_fully(addr, data, self._alone)
+            _sieve.write(self, request, owner=self.locked, overlaps=True)

@@ -46,16 +46,6 @@ class PosixHandle(SievedHandle):
     def descriptor(self) -> int:
         return self._file.fileno()
 
-    # These two are called for each piece that is not sieved, so the usual case comes first.
-
-    def get(self, addr: int, buffer: memoryview) -> None:
-        if (count := os.preadv(self._file.fileno(), (buffer,), addr)) != len(buffer):
-            super().get(addr + count, buffer[count:])
-
-    def put(self, addr: int, data: memoryview) -> None:
-        if (count := os.pwrite(self._file.fileno(), data, addr)) != len(data):
-            super().put(addr + count, data[count:])
-
     def size(self) -> int:
         return os.fstat(self._file.fileno()).st_size
 

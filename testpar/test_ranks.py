@@ -100,11 +100,11 @@ def test_two_concentrators_ask_each_other_at_once(comm, folder):
 
 @mpi(4)
 def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
-    held, most, room, put_bytes = (
+    held, most, room, write = (
         Counter(),
         Counter(),
         concentrator._parcel.room,
-        subfiles.Subfile.put,
+        subfiles.Subfile.write,
     )
 
     def counted_room(request):
@@ -113,14 +113,14 @@ def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
         most["bytes"] = max(most["bytes"], held.total())
         return data
 
-    def slow_put(self, addr, data):
+    def slow_write(*arguments):
         time.sleep(0.01)
-        put_bytes(self, addr, data)
+        return write(*arguments)
 
     size, driver = 24 << 20, vfd.get_driver("subfiling", threads=2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(concentrator._parcel, "room", counted_room)
-        patch.setattr(subfiles.Subfile, "put", slow_put)
+        patch.setattr(subfiles.Subfile, "write", slow_write)
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
             file.allocate(4 * size)
             file.write(comm.rank * size, np.full(size, comm.rank, "u1"))

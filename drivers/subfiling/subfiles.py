@@ -22,7 +22,7 @@ _MARKED_BYTES = 4096
 _CONTEXT = vfd.Context()
 
 
-class Subfile(vfd.Handle):
+class Subfile(_sieve.Storage):
     def __init__(self, path: str, mode: str, least: int) -> None:
         self.path, self._least = path, least
         try:
@@ -53,11 +53,8 @@ class Subfile(vfd.Handle):
     def close(self) -> None:
         self._file.close()
 
-    def get(self, addr: int, buffer: memoryview) -> None:
-        self.read_fully(addr, buffer, _CONTEXT)
-
-    def put(self, addr: int, data: memoryview) -> None:
-        self.write_fully(addr, data, _CONTEXT)
+    def descriptor(self) -> int:
+        return self.fd
 
     def survey(self) -> Survey:
         size = self.size()
@@ -112,20 +109,20 @@ class Subfiles:
     def read(self, routed: Routed) -> None:
         for index, request in routed.items():
             with self._using(index) as subfile:
-                _sieve.read(subfile.get, request, subfile.fd)
+                _sieve.read(subfile, request)
 
     def write(self, routed: Routed) -> None:
         for index, request in routed.items():
             with self._writing[index], self._using(index) as subfile:
-                _sieve.write(subfile.get, subfile.put, request, owner=self._locked)
+                _sieve.write(subfile, request, owner=self._locked)
 
     def read_one(self, index: int, offset: int, buffer: memoryview) -> None:
         with self._using(index) as subfile:
-            subfile.get(offset, buffer)
+            subfile.read_fully(offset, buffer, _CONTEXT)
 
     def write_one(self, index: int, offset: int, data: memoryview) -> None:
         with self._writing[index], self._using(index) as subfile:
-            subfile.put(offset, data)
+            subfile.write_fully(offset, data, _CONTEXT)
 
     def reach(self) -> int:
         """The logical size, as far as these subfiles show it."""
