@@ -1,4 +1,4 @@
-"""Each storage call of a job fails in turn. The job ends with that error, or with the right data."""
+"""Each storage call of a job fails in turn. The job ends with that error, or the right data."""
 
 import errno
 import itertools

@@ -310,11 +310,13 @@ def test_links_and_virtual_datasets_give_data_or_an_error(tmp_path, path, driver
 
 
 def test_h5netcdf_and_xarray(path):
-    with vfd.h5.File(path, "w", driver=striped(), track_order=True) as file:
-        with h5netcdf.File(file, "w") as netcdf:
-            netcdf.dimensions = {"x": 3}
-            netcdf.create_variable("x", ("x",), data=np.array([10, 20, 30]))
-            netcdf.create_variable("t", ("x",), "f4")[:] = [1, 2, 3]
+    with (
+        vfd.h5.File(path, "w", driver=striped(), track_order=True) as file,
+        h5netcdf.File(file, "w") as netcdf,
+    ):
+        netcdf.dimensions = {"x": 3}
+        netcdf.create_variable("x", ("x",), data=np.array([10, 20, 30]))
+        netcdf.create_variable("t", ("x",), "f4")[:] = [1, 2, 3]
     with vfd.h5.File(path) as file:
         store = xarray.backends.H5NetCDFStore(h5netcdf.File(file, decode_vlen_strings=True))
         assert xarray.open_dataset(store).t.sel(x=20) == 2

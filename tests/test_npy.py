@@ -24,12 +24,10 @@ ARRAYS = {
 def test_both_ways_with_numpy(tmp_path, name):
     array, path = ARRAYS[name], tmp_path / "f.npy"
     vfd.npy.save(path, array)
-    assert (found := np.load(path, max_header_size=1 << 20)).dtype == array.dtype
-    np.testing.assert_array_equal(found, array)
+    np.testing.assert_array_equal(np.load(path, max_header_size=1 << 20), array, strict=True)
     np.save(path, array)
     for index in (..., 0, np.s_[..., 1], np.s_[::-1, 1:], np.s_[0, ..., ::2]):
-        assert (found := vfd.npy.load(path, index)).dtype == array.dtype
-        np.testing.assert_array_equal(found, array[index], strict=True)
+        np.testing.assert_array_equal(vfd.npy.load(path, index), array[index], strict=True)
 
 
 def test_a_scalar_and_a_part_on_another_driver(tmp_path):

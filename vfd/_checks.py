@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import numpy as np
-
 from ._errors import AddressError, OverlapError
 from ._part import Part
 from ._pieces import Pieces
@@ -84,7 +82,7 @@ def first_overlap(request: Sequence[Pieces]) -> int | None:
     else:
         suspects = ((vector.addrs, vector.sizes) for vector in Vector.batches(ordered))
     for addrs, sizes in suspects:
-        # In blocks that stay in the cache: a temporary of the full length costs more than the check.
+        # In blocks that stay in the cache: a full-length temporary costs more than the check.
         for first in range(0, len(addrs), _BLOCK):
             some = addrs[first : first + _BLOCK + 1]
             clashes = some[1:] - some[:-1] < sizes[first : first + len(some) - 1]

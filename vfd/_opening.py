@@ -103,7 +103,7 @@ def _chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> D
             _claims.refuse_foreign(path, core)
             return None
         owner = _claims.owner(path)
-        return owner and owner.name
+        return owner.name if owner else None
 
     claimed = team.from_first("which driver", ask) if existing else None
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from fractions import Fraction
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from ._driver import Driver
 from ._errors import OptionError
@@ -73,7 +73,7 @@ def _convert(value: Any, hint: Any) -> Any:
     if isinstance(origin, type) and origin is not Any and not isinstance(value, origin):
         if issubclass(origin, Driver):
             raise TypeError("expected a driver")
-        return origin(value)
+        return cast(Callable[[Any], Any], origin)(value)
     return value
 
 

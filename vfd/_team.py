@@ -222,10 +222,9 @@ def _duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
         raise TypeError(f"comm must be an mpi4py intracommunicator with this rank in it: {comm!r}")
     if not mpi.Is_initialized() or mpi.Is_finalized():
         raise RuntimeError("MPI is not running: use comm between MPI.Init and MPI.Finalize")
-    duplicate: MPI.Intracomm
     duplicate, request = comm.Idup()
     poll(request.Test)
-    return duplicate
+    return cast("MPI.Intracomm", duplicate)
 
 
 def _portable(error: BaseException) -> list[bytes]:

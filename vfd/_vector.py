@@ -257,7 +257,7 @@ class Vector(Pieces):
     def _trimmed(self, start: int | Integers, stop: int | Integers) -> Vector:
         addrs = np.maximum(self.addrs, start)
         sizes = np.minimum(self.addrs + self._sizes, stop) - addrs
-        offsets = self._offsets + (addrs - self.addrs)
+        offsets: Integers = self._offsets + (addrs - self.addrs).astype(np.int64, copy=False)
         trimmed = self._unchecked(addrs, sizes, self._memory, offsets, self.types)
         return trimmed if sizes.min() > 0 else trimmed[sizes > 0]
 

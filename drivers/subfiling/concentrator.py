@@ -1,8 +1,8 @@
 """Both ends of a request to an I/O concentrator: the rank that asks, and the threads that serve.
 
-A request is one pickled message, and data too large to ride in it follows. Back come a read's bytes,
-and then the answer, once the subfile has been read or written. Each request has a tag for either
-direction, since two concentrators may be asking each other.
+A request is one pickled message, and data too large to ride in it follows. Back come a read's
+bytes, and then the answer, once the subfile has been read or written. Each request has a tag for
+either direction, since two concentrators may be asking each other.
 """
 
 from __future__ import annotations

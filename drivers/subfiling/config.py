@@ -100,7 +100,7 @@ def _lines(path: str) -> tuple[dict[str, str], list[str]]:
     if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST_CONFIG:
         raise damaged(f"a config is an ordinary file of at most {_LARGEST_CONFIG} bytes", path)
     values: dict[str, str] = {}
-    listed = []
+    listed: list[str] = []
     with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
         for line in filter(None, map(str.strip, file)):
             if "\0" in line or len(values) + len(listed) > MOST_SUBFILES + 100:

@@ -56,7 +56,7 @@ class Geometry:
                 yield from map(self._all_at_once, vfd.Vector.batches(portion))
 
     def _stripe_by_stripe(self, request: Request) -> Routed:
-        routed = defaultdict(list)
+        routed: Routed = defaultdict(list)
         for stripe in windows(request, self.stripe_size):
             subfile, offset = self.place(stripe[0].start)
             routed[subfile] += [pieces.shifted(offset - stripe[0].start) for pieces in stripe]

@@ -67,8 +67,8 @@ def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        pads = (str.ljust if column < left else str.rjust for column in range(len(row)))
-        print("  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip())
+        padded = [*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]
+        print("  ".join(padded).rstrip())
 
 
 def blocks(file: File, doing: str) -> Iterator[tuple[int, Bytes]]:

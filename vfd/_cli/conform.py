@@ -67,7 +67,7 @@ def run(given: argparse.Namespace) -> None:
     statuses = ("passed", "failed", "skipped")
     rows: list[list[object]] = [["group", *statuses]]
     for group, title in {**testing.GROUPS, "": "total"}.items():
-        counts = Counter(o.status for o in outcomes if o.name.startswith(group))
+        counts = Counter[str](o.status for o in outcomes if o.name.startswith(group))
         rows.append([f"{group} {title}".strip(), *(counts[status] for status in statuses)])
     print_table(rows)
     print(f"in {time.monotonic() - began:.1f} s")

@@ -106,7 +106,8 @@ def _write(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: 
 
 
 def _array(pointer: int, count: int, dtype: Any = np.int64) -> Integers:
-    return region(pointer, count * np.dtype(dtype).itemsize).view(dtype)
+    values: Integers = region(pointer, count * np.dtype(dtype).itemsize).view(dtype)
+    return values
 
 
 def _long_list(pointer: int, count: int, repeats: int, dtype: Any = np.int64) -> Integers:

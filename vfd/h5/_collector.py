@@ -44,7 +44,9 @@ class _Phases:
             self.after = phil.release  # Nobody is in HDF5, nor enters until the collection is over.
             _kept.clear()
         else:
-            _kept[:] = [reference() for reference in list(_every_id().values())]
+            # An id that is being freed right now is still in the table, but no longer tracked.
+            ids = (reference() for reference in list(_every_id().values()))
+            _kept[:] = list(filter(gc.is_tracked, ids))
 
 
 def watch() -> None:

@@ -9,7 +9,7 @@ import weakref
 from contextlib import suppress
 from functools import cache, partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import h5py
 from h5py._objects import phil
@@ -75,7 +75,7 @@ class File(_objects.Group, h5py.File):
             classes = _objects.CLASSES | {h5py.File: File}
             if parallel:
                 classes = _parallel_objects.CLASSES | {h5py.File: _parallel(File)}
-                self.__class__ = _parallel(type(self))
+                self.__class__ = _parallel(cast(type, type(self)))
             self._session = Session(store, driver, classes, locking=locking)
             self._session.chooses_cache = not parallel and not _sets_cache(keywords)
             self._start(name, mode, keywords)
@@ -155,7 +155,7 @@ class File(_objects.Group, h5py.File):
 
 
 @cache
-def _parallel(kind: type[File]) -> type[File]:
+def _parallel(kind: type) -> type[File]:
     """The class of a parallel writer's file, also for a program's own subclass."""
     return type(kind.__name__, (kind, _parallel_objects.Group), {"__module__": kind.__module__})
 

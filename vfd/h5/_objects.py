@@ -54,6 +54,8 @@ class _Object:
 
 @guarding(h5py.Group)
 class Group(_Object, h5py.Group):
+    _lapl = None  # Older h5py's own would open external links with HDF5's plain driver.
+
     def __getitem__(self, name: Any) -> Any:
         return self._with_best_cache(super().__getitem__(name), name)
 
@@ -91,10 +93,10 @@ class Group(_Object, h5py.Group):
         return list(super().__reversed__() if backwards else super().__iter__())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._names(False))
+        yield from self._names(False)
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(self._names(True))
+        yield from self._names(True)
 
 
 @guarding(h5py.Dataset)
@@ -139,7 +141,7 @@ class AttributeManager(h5py.AttributeManager):
         return list(super().__iter__())
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._names())
+        yield from self._names()
 
 
 @guarding(dims.DimensionManager)

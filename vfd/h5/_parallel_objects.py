@@ -25,11 +25,16 @@ from ._parallel_store import ParallelStore, Writes
 _CONVERSION_BYTES = 1 << 30
 
 
+def _store_of(owner: Any) -> ParallelStore:
+    store: ParallelStore = owner._session.store
+    return store
+
+
 def _alike(method: Callable[..., Any], how: Writes = Writes.HELD) -> Callable[..., Any]:
     """A call that all ranks make alike. If it stores data at once, it may reuse space."""
 
     def noted(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        store: ParallelStore = self._session.store
+        store = _store_of(self)
         if how is Writes.ALIKE:
             store.before_allocating()
         _note(self, method.__name__, arguments, keywords)
@@ -42,7 +47,7 @@ def _alike(method: Callable[..., Any], how: Writes = Writes.HELD) -> Callable[..
 def _note(owner: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> None:
     where = h5py.h5i.get_name(owner._id)
     prefix = "attrs." if isinstance(owner, h5py.AttributeManager) else ""
-    owner._session.store.journal.add(prefix + name, where and owner._d(where), arguments, keywords)
+    _store_of(owner).journal.add(prefix + name, where and owner._d(where), arguments, keywords)
 
 
 class Group(_objects.Group):
@@ -59,7 +64,7 @@ class Group(_objects.Group):
             raise NotImplementedError(
                 "external storage bypasses the driver, so ranks cannot share it; leave it out"
             )
-        store: ParallelStore = self._session.store
+        store = _store_of(self)
         holes, writes = store.before_allocating(), store.raw_writes
         _note(self, "create_dataset", (name, *arguments), keywords)
         with store.writes(Writes.ALIKE):
@@ -80,7 +85,7 @@ class Group(_objects.Group):
         hard = isinstance(self.get(name, getlink=True), h5py.HardLink)
         target = [h5o.open(self.id, self._e(name))] if hard else []
         h5py.Group.__delitem__(self, name)
-        self._session.store.deleted += target
+        _store_of(self).deleted += target
 
 
 def _refuse_own_cache(keywords: dict[str, Any]) -> None:
@@ -107,12 +112,6 @@ class Dataset(_objects.Dataset):
     make_scale = _alike(h5py.Dataset.make_scale)
 
     @property
-    def _store(self) -> ParallelStore:
-        store = self._session.store
-        assert isinstance(store, ParallelStore)
-        return store
-
-    @property
     def _block(self) -> _Block | None:
         # By object, not by Python wrapper: h5netcdf makes a new one for every access.
         blocks = self._session.blocks
@@ -133,7 +132,7 @@ class Dataset(_objects.Dataset):
         """Whether writing a chunk may allocate it, which only all ranks together can do."""
         if self.chunks is None or self._dcpl.get_nfilters():
             return self.chunks is not None
-        known, key = self._store.allocated, hash(self.id)
+        known, key = _store_of(self).allocated, hash(self.id)
         if key not in known:
             known[key] = self.id.get_num_chunks() >= prod(_grid(self.shape, self.chunks))
         return not known[key]
@@ -150,7 +149,7 @@ class Dataset(_objects.Dataset):
         self._write(... if dest_sel is None else dest_sel, value, write)
 
     def _write(self, key: Any, value: Any, write: Callable[[], None]) -> None:
-        store, block = self._store, self._block
+        store, block = _store_of(self), self._block
         if self._is_shared:
             _note(self, "write", (key, value), {})
             with store.writes(Writes.HELD):
@@ -166,7 +165,7 @@ class Dataset(_objects.Dataset):
         else:
             hdf5.H5Pset_buffer(self._dxpl.id, _CONVERSION_BYTES, None, None)
             known = len(state.errors)
-            with store.writes(Writes.OWN, block and block.queue):
+            with store.writes(Writes.OWN, block.queue if block else None):
                 write()
             if block is not None and store.failure is not None:
                 del state.errors[known:]  # All ranks hear of it when the block ends.
@@ -188,7 +187,7 @@ class Dataset(_objects.Dataset):
         if block is None:
             yield self
         elif block.chunks is None:
-            with self._store.writes(Writes.ALIKE, block.queue):
+            with _store_of(self).writes(Writes.ALIKE, block.queue):
                 yield self
         else:
             with block.chunks.preview(key) as preview:
@@ -201,7 +200,7 @@ class Dataset(_objects.Dataset):
         if self._block is not None:
             yield
             return
-        session, store, key = self._session, self._store, self.id
+        session, store, key = self._session, _store_of(self), self.id
         name = f"the end of a collective block on {self.name!r}"
         owners = call(session, lambda: not self._is_shared and self._needs_owners)
         block = session.blocks[key] = _Block(ChunkWriter(self, store) if owners else None)
@@ -219,7 +218,7 @@ class Dataset(_objects.Dataset):
         if self._block is not None:
             raise NotImplementedError("resize a dataset outside its collective block")
         _note(self, "resize", (size,), {} if axis is None else {"axis": axis})
-        store, old = self._store, self.shape
+        store, old = _store_of(self), self.shape
         new = _new_shape(old, size, axis)
         fits = self.chunks is not None and new is not None and len(new) == len(old)
         if not (
@@ -248,7 +247,7 @@ class Dataset(_objects.Dataset):
         for index in itertools.product(*map(range, _grid(self.shape, self.chunks))):
             if any(i >= n for i, n in zip(index, before, strict=True)):
                 self.id.write_direct_chunk(tuple(np.multiply(index, self.chunks).tolist()), fill)
-        self._store.allocated[hash(self.id)] = True
+        _store_of(self).allocated[hash(self.id)] = True
 
     def flush(self) -> None:
         self.file.flush()

@@ -204,7 +204,7 @@ class ParallelStore(Store):
             if state.depth and pieces.start >= self._fresh and not data.max():
                 self.team._note(pieces.start, len(data))  # Fresh space reads as zeros already.
                 continue
-            self.team._note(pieces.start, len(data), zlib.crc32(data))
+            self.team._note(pieces.start, len(data), zlib.crc32(data.data))
             self._fresh = max(self._fresh, pieces.stop)
             self._alike_bytes += len(data)
             waits = self._alike_bytes < _ALIKE_BYTES and state.depth

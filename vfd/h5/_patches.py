@@ -24,7 +24,7 @@ _scratch_numbers = itertools.count()
 class Patch(NamedTuple):
     """Elements are rows of bytes in the file's own type, so that no rank converts them again."""
 
-    index: tuple[Any, ...]
+    where: tuple[Any, ...]
     values: NDArray[np.uint8]
     # The bytes of an element that are written, where only some fields are.
     fields: NDArray[np.bool_] | None
@@ -32,9 +32,9 @@ class Patch(NamedTuple):
     def apply(self, chunk: NDArray[np.uint8]) -> None:
         if self.fields is None:
             items = f"V{chunk.shape[-1]}"
-            chunk.view(items)[self.index] = self.values.view(items)
+            chunk.view(items)[self.where] = self.values.view(items)
         else:
-            chunk[self.index] = np.where(self.fields, self.values, chunk[self.index])
+            chunk[self.where] = np.where(self.fields, self.values, chunk[self.where])
 
 
 @contextmanager

@@ -99,7 +99,7 @@ class Store:
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
         self.attempt(lambda: self.file.write(addr, memory, mem_type=kind))
-        if self.failure is not None and (kind is not MemType.DRAW or memory[:4].data == b"GCOL"):
+        if self.failure is not None and (kind is not MemType.DRAW or bytes(memory[:4]) == b"GCOL"):
             self.overlay.put(addr, memory.tobytes())
 
     def read_many(self, kind: MemType, request: Sequence[Pieces]) -> None:

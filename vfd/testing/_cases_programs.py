@@ -48,7 +48,7 @@ class Program:
         self.file.write_vector(vector, transfer=self._transfer(random))
         self.t.barrier()
         # Reads may overlap, and each rank's are its own.
-        own = np.random.default_rng([random.integers(1 << 30), self.t.rank])
+        own = np.random.default_rng([int(random.integers(1 << 30)), self.t.rank])
         addrs = own.integers(0, len(self.model), own.integers(0, 40))
         sizes = np.minimum(own.integers(0, 300, len(addrs)), len(self.model) - addrs)
         got = np.full(sizes.sum(), 0xFF, np.uint8)
@@ -139,4 +139,4 @@ def state_machine(t: Trial) -> None:
         suppress_health_check=list(HealthCheck),
     )
     if t.rank == 0:
-        stateful.run_state_machine_as_test(Machine, settings=chosen)  # type: ignore[no-untyped-call]
+        stateful.run_state_machine_as_test(Machine, settings=chosen)

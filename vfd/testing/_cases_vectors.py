@@ -58,7 +58,7 @@ def _read(t: Trial, pattern: str, form: str = "buffers", backwards: bool = False
         for pieces in _PATTERNS[pattern](t.rank):
             arrays = _arrays(pieces, form, backwards)
             file.read_vector(_vector(t.rank, pieces, arrays, form), **t.how)
-            got, expected = [], []
+            got, expected = list[int](), list[int]()
             for (first, count), array in zip(pieces, arrays, strict=True):
                 values = model[t.rank * N + first :][:count].tolist()
                 got += np.asarray(array if form == "one size" else array.base).tolist()

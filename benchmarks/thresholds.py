@@ -1,0 +1,73 @@
+"""Times both sides of each rule in `drivers/_rules.py`. Run it under `mpiexec -n 2`, or more."""
+
+import tempfile
+import time
+from unittest import mock
+
+import numpy as np
+from mpi4py import MPI
+
+import vfd
+from vfd_drivers import _rules
+
+COMM = MPI.COMM_WORLD
+HUGE, SIZE = 1 << 60, 32 << 20
+SIEVE, DIRECT = {"GAP": HUGE, "LARGE": HUGE, "FEW": 1}, {"FEW": HUGE, "WHOLE": 0}
+EXCHANGE, MERGE = {"FINE": HUGE, "SPREAD": 0, "FEW": 1}, {"FINE": 0, "WHOLE": HUGE, "CROWD": 0}
+STRIPES = {"CROSSINGS": HUGE}, {"CROSSINGS": -HUGE}
+
+
+def best(path, way, size, step, count, rules, driver, comm):
+    """Milliseconds for `count` pieces of `size`, one every `step`, which the ranks take in turn."""
+    mine = slice(None) if comm is None else slice(comm.rank, None, comm.size)
+    selection = vfd.Selection((count, step))[mine, :size]
+    part, times = vfd.Part(0, selection, np.ones(selection.shape, "u1")), []
+    with mock.patch.multiple(_rules, **rules), vfd.open(path, "w", driver=driver, comm=comm) as file:
+        file.write_same(file.allocate(count * step), bytes(count * step))
+        for _ in range(5):
+            began = time.perf_counter()
+            getattr(file, f"{way}_selection")(part, transfer="collective")
+            times.append(time.perf_counter() - began)
+    return min(times) * 1e3
+
+
+def compare(rule, sides, cases, driver="posix", comm=None, ways=("read", "write")):
+    """Each case is (label, size, step, count). Prints the first side's time over the second's."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = COMM.bcast(f"{folder}/f") if comm else f"{folder}/f"
+        for way in ways if comm or COMM.rank == 0 else ():
+            found = []
+            for label, *shape in cases:
+                one, other = (best(path, way, *shape, rules, driver, comm) for rules in sides)
+                found.append(f"{label}: {one / other:.2f}")
+            if COMM.rank == 0:
+                print(f"{rule}, {way}: {', '.join(found)}", flush=True)
+        vfd.Team.poll(COMM.Ibarrier().Test)
+
+
+def by_size(*sizes, gap=1):
+    return [(size, size, size * gap, SIZE // (size * gap)) for size in sizes]
+
+
+def by_count(*counts, size=64, step=128):
+    return [(count, size, step, count) for count in counts]
+
+
+gaps = [(gap, 64, gap, SIZE // gap) for gap in (2048, 4096, 8192, 16384, 32768)]
+compare("GAP: sieve / direct, by gap", (SIEVE, DIRECT), gaps)
+sizes = [(size, size, size + 64, SIZE // size) for size in (4096, 16384, 32768, 131072)]
+compare("LARGE: sieve / direct, by size", (SIEVE, DIRECT), sizes)
+compare("FEW: sieve / direct, by count", (SIEVE, DIRECT), by_count(3, 12, 48))
+for window in (1 << 18, 1 << 22):
+    compare(f"WINDOW: {window} / 1 MiB", ({"WINDOW": window}, {"WINDOW": 1 << 20}), by_size(64, gap=2))
+batches = by_count(32, 128, 512, step=32768)
+compare("BATCH: io_submit / pread, by count", ({"BATCH": 1}, {"BATCH": HUGE}), batches, ways=["read"])
+compare("FINE: exchange / MPI-IO, by size", (EXCHANGE, MERGE), by_size(256, 1024, 4096, 16384), "mpio", COMM)
+alone = {"SPREAD": HUGE}
+compare(f"SPREAD: exchange / own sieve, at {COMM.size}", (EXCHANGE, alone), by_size(8), "mpio", COMM, ["read"])
+compare("WHOLE: MPI-IO / direct, by size", (MERGE, DIRECT), by_size(1 << 14, 1 << 17, 1 << 20), "mpio", COMM)
+crowds = by_count(16, 64, 256, size=8192, step=8192)
+compare("CROWD: MPI-IO / direct, by count", (MERGE, DIRECT), crowds, "mpio", COMM)
+striped = vfd.get_driver("subfiling", stripe_size=1 << 16, subfile_count=3)
+per_stripe = [(count, (1 << 15) // count, (1 << 16) // count, count * 256) for count in (64, 512, 4096)]
+compare("PIECES_PER_STRIPE: symbolic / spelled out", STRIPES, per_stripe, striped)
