@@ -22,7 +22,10 @@ def best(path, way, size, step, count, rules, driver, comm):
     mine = slice(None) if comm is None else slice(comm.rank, None, comm.size)
     selection = vfd.Selection((count, step))[mine, :size]
     part, times = vfd.Part(0, selection, np.ones(selection.shape, "u1")), []
-    with mock.patch.multiple(_rules, **rules), vfd.open(path, "w", driver=driver, comm=comm) as file:
+    with (
+        mock.patch.multiple(_rules, **rules),
+        vfd.open(path, "w", driver=driver, comm=comm) as file,
+    ):
         file.write_same(file.allocate(count * step), bytes(count * step))
         for _ in range(5):
             began = time.perf_counter()
@@ -59,15 +62,40 @@ sizes = [(size, size, size + 64, SIZE // size) for size in (4096, 16384, 32768, 
 compare("LARGE: sieve / direct, by size", (SIEVE, DIRECT), sizes)
 compare("FEW: sieve / direct, by count", (SIEVE, DIRECT), by_count(3, 12, 48))
 for window in (1 << 18, 1 << 22):
-    compare(f"WINDOW: {window} / 1 MiB", ({"WINDOW": window}, {"WINDOW": 1 << 20}), by_size(64, gap=2))
+    compare(
+        f"WINDOW: {window} / 1 MiB", ({"WINDOW": window}, {"WINDOW": 1 << 20}), by_size(64, gap=2)
+    )
 batches = by_count(32, 128, 512, step=32768)
-compare("BATCH: io_submit / pread, by count", ({"BATCH": 1}, {"BATCH": HUGE}), batches, ways=["read"])
-compare("FINE: exchange / MPI-IO, by size", (EXCHANGE, MERGE), by_size(256, 1024, 4096, 16384), "mpio", COMM)
+compare(
+    "BATCH: io_submit / pread, by count", ({"BATCH": 1}, {"BATCH": HUGE}), batches, ways=["read"]
+)
+compare(
+    "FINE: exchange / MPI-IO, by size",
+    (EXCHANGE, MERGE),
+    by_size(256, 1024, 4096, 16384),
+    "mpio",
+    COMM,
+)
 alone = {"SPREAD": HUGE}
-compare(f"SPREAD: exchange / own sieve, at {COMM.size}", (EXCHANGE, alone), by_size(8), "mpio", COMM, ["read"])
-compare("WHOLE: MPI-IO / direct, by size", (MERGE, DIRECT), by_size(1 << 14, 1 << 17, 1 << 20), "mpio", COMM)
+compare(
+    f"SPREAD: exchange / own sieve, at {COMM.size}",
+    (EXCHANGE, alone),
+    by_size(8),
+    "mpio",
+    COMM,
+    ["read"],
+)
+compare(
+    "WHOLE: MPI-IO / direct, by size",
+    (MERGE, DIRECT),
+    by_size(1 << 14, 1 << 17, 1 << 20),
+    "mpio",
+    COMM,
+)
 crowds = by_count(16, 64, 256, size=8192, step=8192)
 compare("CROWD: MPI-IO / direct, by count", (MERGE, DIRECT), crowds, "mpio", COMM)
 striped = vfd.get_driver("subfiling", stripe_size=1 << 16, subfile_count=3)
-per_stripe = [(count, (1 << 15) // count, (1 << 16) // count, count * 256) for count in (64, 512, 4096)]
+per_stripe = [
+    (count, (1 << 15) // count, (1 << 16) // count, count * 256) for count in (64, 512, 4096)
+]
 compare("PIECES_PER_STRIPE: symbolic / spelled out", STRIPES, per_stripe, striped)

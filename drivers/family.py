@@ -61,6 +61,14 @@ class FamilyDriver(vfd.Driver):
         if self.member_size is not None and not 1 <= self.member_size < 2**63:
             raise vfd.OptionError(f"family option member_size={self.member_size}: must be above 0")
 
+    def check(self, request: vfd.OpenRequest) -> None:
+        names = _Names.of(request.path)
+        present = [] if request.mode == "w" else names.present()
+        if present and request.mode == "x":
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), names[present[0]])
+        if present and present[0]:
+            raise vfd.DamagedError(errno.EIO, "the family member is missing", names[0])
+
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         names = _Names.of(os.path.join(os.getcwd(), request.path))
         _local.open_file(names[0], request.mode).close()
@@ -90,8 +98,7 @@ class FamilyDriver(vfd.Driver):
 
     def delete(self, path: str) -> None:
         names = _Names.of(path)
-        os.stat(names[0])
-        for index in reversed(names.present()):
+        for index in reversed(names.present() or [0]):
             os.unlink(names[index])
 
     def access(self, path: str) -> vfd.Access:
@@ -145,6 +152,8 @@ class FamilyHandle(SievedHandle):
             self._count += 1
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
+        if addr + len(buffer) > (self._count - 1) * self._size:
+            self._refresh()
         index, offset = divmod(addr, self._size)
         if index >= self._count:
             return 0

@@ -1,5 +1,6 @@
 """A wrapper that sends every write to a second file too."""
 
+import errno
 import os
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -35,6 +36,20 @@ class SplitterDriver(vfd.Wrapper):
             vfd.get_driver(self.mirror_driver)
         if request.mode != "r" and self.mirror_driver is None:
             os.stat(os.path.dirname(mirror) or ".")
+        if request.mode == "x" and self._has_mirror(request.path):
+            raise FileExistsError(errno.EEXIST, "the mirror exists", mirror)
+
+    def _has_mirror(self, path: str) -> bool:
+        return vfd.access(self._mirror(path), driver=self.mirror_driver).exists
+
+    def files(self, path: str) -> list[str]:
+        mirror = [self._mirror(path)] if os.path.isfile(self._mirror(path)) else []
+        return super().files(path) + mirror
+
+    def delete(self, path: str) -> None:
+        super().delete(path)
+        if self._has_mirror(path):
+            vfd.delete(self._mirror(path), driver=self.mirror_driver)
 
     def wrap(self, inner: vfd.Handle, request: vfd.OpenRequest) -> vfd.Handle:
         if request.mode == "r":

@@ -222,7 +222,6 @@ class Program:
                     dataset[corner] = value
         self.comm.Barrier()
         self.file = self.open("r+")
-        self.file[name]  # Opening it gives it space, so all ranks do that at once.
 
     def disagree(self):
         """After a flush the ranks part ways, amid calls that reuse space. The flush must stand."""

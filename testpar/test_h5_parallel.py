@@ -296,6 +296,83 @@ def test_staged(comm, folder, driver):
 
 
 @mpi(2)
+@each("opener", [vfd.h5.File, h5py.File])
+def test_copying_from_another_file(comm, folder, opener):
+    if comm.rank == 0:
+        with h5py.File(folder / "old.h5", "w") as file:
+            fill(file)
+    comm.Barrier()
+    with opener(folder / "old.h5") as old, create(comm, folder) as new:
+        for name in old:
+            old.copy(name, new)
+    assert stock_contents(folder / "f.h5")["gzip"] == stock_contents(folder / "old.h5")["gzip"]
+
+
+@mpi(2)
+def test_low_level_writes_are_a_ranks_own_or_an_error(comm, folder):
+    with create(comm, folder) as file:
+        dataset = file.create_dataset("d", (2, 3), "i8")
+        h5py.Dataset(dataset.id)[comm.rank] = comm.rank + 1
+    with stock(comm, folder) as file:
+        assert file["d"][:, 2].tolist() == [1, 2]
+    comm.Barrier()
+    with pytest.raises(vfd.MismatchError), create(comm, folder) as file:
+        dataset = file.create_dataset("d", (2,), "u1", chunks=(1,))
+        dataset.id.write_direct_chunk((comm.rank,), b"x")
+
+
+@mpi(2)
+def test_filling_a_skeleton_that_a_serial_program_made(comm, folder):
+    if comm.rank == 0:
+        with h5py.File(folder / "f.h5", "w") as file:
+            file.attrs["title"] = "skeleton"
+            for name, chunks in ("0", None), ("1", (2,)), ("unwritten", None):
+                file.create_dataset(name, (4,), "i8", chunks=chunks)
+    comm.Barrier()
+    with vfd.h5.File(folder / "f.h5", "r+", comm=comm) as file:
+        assert comm.rank or file.attrs["title"] == "skeleton"
+        file[str(comm.rank)][:] = comm.rank + 1
+        file.attrs["status"] = "done"
+        file["doomed"], file["last"] = np.arange(1, 5), 0
+        file.flush()
+        del file["doomed"]
+        file.flush()
+        file.copy("unwritten", "copy")
+    with stock(comm, folder) as file:
+        assert [file[name][3] for name in ("0", "1", "unwritten", "copy")] == [1, 2, 0, 0]
+
+
+@mpi(2)
+def test_data_that_is_zeros_on_one_rank_is_compared_at_once(comm, folder):
+    with pytest.raises(vfd.MismatchError), create(comm, folder) as file:
+        file["x"] = np.full(3, comm.rank)
+        comm.Barrier()
+
+
+@mpi(2)
+def test_no_write_of_a_block_is_dropped_silently(comm, folder):
+    with create(comm, folder) as file:
+        dataset = file.create_dataset("d", (4, 2), "i4")
+        with pytest.raises(KeyError), dataset.collective:
+            dataset[0, comm.rank] = 1
+            raise KeyError
+        with dataset.collective:
+            dataset[1, comm.rank] = 2
+            file.flush()
+            assert dataset[1].tolist() == [2, 2]
+            dataset[2, comm.rank] = 3
+            file.close()
+    with stock(comm, folder) as file:
+        assert file["d"][:, 1].tolist() == [1, 2, 3, 0]
+    comm.Barrier()
+    with pytest.raises(RuntimeError, match="writes are lost"), create(comm, folder) as file:
+        dataset = file.create_dataset("d", (2,), "i4", compression="gzip")
+        with pytest.raises(NotImplementedError, match="outside"), dataset.collective:
+            dataset[comm.rank] = 1
+            file.flush()
+
+
+@mpi(2)
 def test_parallel_h5pys_opening_line(comm, folder):
     info = vfd.load_mpi().Info.Create({"cb_nodes": "1"})
     with vfd.h5.File(folder / "f.h5", "x", driver="mpio", comm=comm, info=info) as file:

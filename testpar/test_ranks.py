@@ -254,3 +254,10 @@ def test_transfers_around_two_gibibytes(comm, folder, driver, extra):
         file.read_into(3, data, transfer="collective" if extra <= 0 else "independent")
     assert not count or (data[0] == 0 and data[-1] == count - 1)
     assert data.sum() == count * (count - 1) // 2
+
+
+@mpi(2)
+def test_sys_exit_in_a_collective_block_ends_all_ranks(comm):
+    with pytest.raises(SystemExit, match="bad input"), vfd.in_rank_order(comm):
+        if comm.rank == 0:
+            raise SystemExit("bad input")

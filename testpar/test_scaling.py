@@ -49,7 +49,7 @@ def count_messages(comm, folder):
         patch.setattr(_team, "_duplicate", lambda given: counting(counts)(duplicate(given)))
         patch.setattr(_exchange, "MOST_OWNERS", owners)
         files = []
-        assert cost(lambda: files.append(vfd.open(folder / "f", "w", comm=comm))) == (14, 0)
+        assert cost(lambda: files.append(vfd.open(folder / "f", "w", comm=comm))) == (13, 0)
         with files[0] as file:
             assert cost(file.allocate, 8 * 256 * ranks) == (0, 0)
             assert cost(file.write_selection, part) == (0, 0)
@@ -57,7 +57,7 @@ def count_messages(comm, folder):
             exchanged = 2 * min(ranks, owners) * (ranks - 1)
             assert cost(file.write_selection, part, transfer="collective") == (8, exchanged)
             assert cost(file.flush) == (3, 0)
-            assert cost(file.close) == (9, 0)
+            assert cost(file.close) == (8, 0)
         driver = vfd.get_driver("subfiling", stripe_size=512, concentrators=2)
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
             file.allocate(8 * 256 * ranks)

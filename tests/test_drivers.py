@@ -190,3 +190,22 @@ def test_the_mirror_is_the_file_even_if_it_began_later(tmp_path):
         file.write_selection(vfd.Part(0, vfd.Selection(5000)[::7], np.zeros(715, "u1")))
         file.write(file.allocate(10), b"more")
     assert (tmp_path / "f.mirror").read_bytes() == get(tmp_path / "f")
+
+
+def test_x_and_a_spare_a_mirror_and_stray_members(tmp_path):
+    for survivor, name, driver in ("f.mirror", "f", "splitter"), ("m7", "m%d", "family"):
+        (tmp_path / survivor).write_text("keep")
+        for mode in "xa":
+            with pytest.raises(OSError, match=r"exists|missing"):
+                vfd.open(tmp_path / name, mode, driver=driver)
+        assert (tmp_path / survivor).read_text() == "keep"
+
+
+def test_a_family_reader_follows_a_writer(tmp_path):
+    driver = vfd.get_driver("family", member_size=4)
+    put(tmp_path / "f", b"ab", driver)
+    with vfd.open(tmp_path / "f", driver="family") as reader:
+        with vfd.open(tmp_path / "f", "r+", driver=driver) as writer:
+            writer.write(writer.allocate(8), b"cdefghij")
+        reader.set_eoa(10)
+        assert reader.read(0, 10) == b"abcdefghij"

@@ -86,6 +86,8 @@ def test_modes_are_h5pys(path):
             file[str(number)] = number
     with pytest.raises(FileExistsError):
         vfd.h5.File(path, "x")
+    with pytest.raises(ValueError, match="user block"):
+        vfd.h5.File(path, "a", userblock_size=512)
     with pytest.raises(TypeError):
         vfd.h5.File(path, "w", libvre="latest")
     with vfd.h5.File(path) as file:

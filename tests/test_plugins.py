@@ -96,3 +96,10 @@ def test_two_claims_on_a_file_are_an_error(tmp_path):
     for name in ("one", "two"):
         install(tmp_path, name, plugin(name, claims=True))
     assert "is claimed by" in script("import vfd; vfd.open('one.py')", cwd=tmp_path).output
+
+
+def test_a_plugin_that_chokes_on_a_file_leaves_the_others_working(tmp_path):
+    install(tmp_path, "choker", plugin("choker", claims="1 / 0"))
+    code = "import helpers; helpers.put('f', b'a'); helpers.put('f', b'b'); print(helpers.get('f'))"
+    output = succeeds(script(code, cwd=tmp_path))
+    assert "ZeroDivisionError" in output and "b'b'" in output

@@ -181,13 +181,15 @@ def test_dates_and_scalars_move_as_their_bytes():
     assert got.astype(str).tolist() == ["2020-01-01", "1970-01-01"]
 
 
-def test_a_regular_selection_reaches_the_driver_symbolic(tmp_path):
-    """Spelled out, these 8 million pieces would take 64 MB for their addresses alone."""
-    array, whole = np.ones((4096, 2048), "u1"), Selection((4096, 4096))
+@pytest.mark.parametrize("rows", [4096, 2048 * 3])
+def test_a_regular_selection_reaches_the_driver_symbolic(tmp_path, rows):
+    """Spelled out, these 12 million pieces would take 100 MB for their addresses alone."""
+    whole = Selection((4096, 6145))
+    array = np.ones((rows, 4096 * 3072 // rows + 1), "u1")
     with vfd.open(tmp_path / "f", "w") as file:
         file.allocate(whole.size)
         tracemalloc.start()
-        file.write_selection(Part(0, whole[:, ::2], array))
+        file.write_selection(Part(0, whole[:, :-1:2], array, mem=Selection(array.shape)[:, 1:]))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert file.read(0, 4) == b"\1\0\1\0"

@@ -8,6 +8,7 @@ import pytest
 from helpers import DATA, driver_named, get, names, put, script, stock_contents, succeeds
 
 import vfd
+from vfd_drivers import subfiling
 
 DRIVERS = ["posix", "subfiling"]
 
@@ -155,3 +156,34 @@ def test_a_read_only_folder_and_a_size_limit(tmp_path):
         all_fail("Permission denied")
     """
     succeeds(script(code, cwd=tmp_path))
+
+
+@pytest.mark.parametrize("old", DRIVERS)
+def test_a_reader_that_opens_during_the_commit_gets_the_new_file(tmp_path, monkeypatch, old):
+    put(tmp_path / "f", b"old", driver_named(old))
+    writer = vfd.open(tmp_path / "f", "w", driver=driver_named("subfiling"), staged=True)
+    writer.write(writer.allocate(3), b"new")
+    kind = type(vfd.get_driver(old))
+    # Subfiling has found the old set by the time that it makes its handle.
+    owner, name = (kind, "open") if old == "posix" else (subfiling, "SubfilingHandle")
+    original = getattr(owner, name)
+
+    def commit_first(*arguments):
+        monkeypatch.undo()
+        writer.commit()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, commit_first)
+    assert get(tmp_path / "f") == b"new"
+
+
+def test_a_bad_path_or_keyword_replaces_nothing(tmp_path):
+    put(tmp_path / "f", b"old")
+    for path in (f"{tmp_path}/f/", f"{tmp_path}/missing/../f"):
+        with pytest.raises(OSError):
+            put(path, b"new", staged=True)
+    file = vfd.open(tmp_path / "f", "w", staged=True)
+    for call in (lambda: file.write(file.allocate(1), b"x", transfer="colective"), file.commit):
+        with pytest.raises(ValueError, match="colective"):
+            call()
+    assert (names(tmp_path), get(tmp_path / "f")) == (["f"], b"old")

@@ -337,3 +337,65 @@ def test_h5fuse_joins_a_set_of_ours(tmp_path):
     subprocess.run(["h5fuse", "-q", "-f", config(tmp_path / "f.h5")], check=True, timeout=60)
     assert (tmp_path / "f.h5").read_bytes() == joined
     assert stock_contents(tmp_path / "f.h5") == expected
+
+
+def test_a_reused_inode_is_not_taken_for_a_renamed_stub(theirs):
+    """After tar or a restore, any file may have the number that is in a set's names."""
+    other = theirs.with_name("new.bin")
+    other.touch()
+    inode = str(other.stat().st_ino)
+    for file in list(theirs.parent.glob("*2156079*")):
+        content = file.read_bytes().replace(b"subfile_2156079", f"subfile_{inode}".encode())
+        file.with_name(file.name.replace("2156079", inode)).write_bytes(content)
+        file.unlink()
+    assert get(other) == b""
+    other.write_bytes(theirs.read_bytes())
+    refused(other, "config")
+    put(other, b"mine")
+    assert digest(get(theirs)) == EXPECTED["three_subfiles"]["sha256"]
+
+
+def test_an_old_copy_of_a_stub_does_not_show_or_remove_a_newer_set(path):
+    copy = shutil.copy(path, path.with_name("copy"))
+    put(path, b"newer", striped())
+    refused(copy, "replaced")
+    vfd.delete(copy)
+    shutil.copy(path, copy)
+    moved = path.rename(path.with_name("moved"))
+    vfd.delete(copy)
+    assert get(moved) == b"newer"
+
+
+def test_a_new_set_spares_an_archived_one_in_the_same_scratch_folder(path, tmp_path):
+    driver = striped(subfile_dir=tmp_path / "scratch")
+    put(path, BYTES, driver)
+    archive = shutil.copytree(path.parent, tmp_path / "archive")
+    config(path).unlink()
+    path.write_bytes(b"")  # As a new file that got the old inode.
+    put(path, b"newer", driver)
+    assert (get(archive / "f.bin"), get(path)) == (BYTES, b"newer")
+
+
+def test_a_set_is_not_cleared_by_a_failed_open_or_under_its_writer(path):
+    with pytest.raises(OSError):
+        vfd.open(f"{path}/", "w", locking=False)
+    with vfd.open(path, "r+"), pytest.raises(BlockingIOError):
+        vfd.open(path, "w", driver=Unlocked("posix"))
+    assert get(path) == BYTES
+
+
+class Unlocked(vfd.Wrapper):
+    name = "unlocked"
+
+    def can_lock(self, path):
+        return False
+
+
+def test_delete_does_not_strand_a_set(tmp_path, path):
+    folder = shutil.copytree(DATA / "hdf5_sets" / "separate_folders", tmp_path / "set")
+    with pytest.raises(vfd.DamagedError, match="config_dir"):
+        vfd.delete(folder / "ref.h5")
+    with open(path, "r+b") as file:
+        file.write(noise(300))
+    vfd.delete(path)
+    assert names(path.parent) == []

@@ -45,7 +45,7 @@ def checked_parts(parts: Sequence[Part], eoa: int, *, reading: bool) -> list[Pie
     for part in parts:
         if not isinstance(part, Part):
             raise TypeError(f"expected vfd.Part arguments, not {type(part).__name__}")
-    request = [pieces for part in parts if (pieces := part._pieces()) is not None]
+    request = [pieces for part in parts for pieces in part._pieces()]
     check_ranges(request, eoa)
     _check_targets(request, reading=reading)
     return request

@@ -1,5 +1,6 @@
 """Which driver a stored file belongs to."""
 
+import warnings
 from collections.abc import Iterable
 
 from ._driver import Driver
@@ -9,7 +10,7 @@ from ._registry import claimants
 
 def owner(path: str, named: Driver | None = None) -> Driver | None:
     """The driver that recognises `path`, if one does."""
-    claims = [driver for driver in claimants(named) if driver.recognises(path)]
+    claims = [driver for driver in claimants(named) if _recognises(driver, path)]
     if named is not None and named in claims:
         return named
     if len(claims) > 1:
@@ -30,7 +31,22 @@ def refuse_foreign(path: str, named: Driver) -> None:
 def clear(path: str, named: Driver | None) -> None:
     """Remove the files that any driver keeps for `path`."""
     for driver in claimants(named):
-        driver.clear(path)
+        if type(driver).clear is not Driver.clear or _recognises(driver, path):
+            driver.clear(path)
+
+
+def _recognises(driver: Driver, path: str) -> bool:
+    """One plugin that chokes on a file must not keep the others from it."""
+    try:
+        return driver.recognises(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return False
+    except OSError:
+        raise
+    except Exception as error:
+        text = f"the {driver.name} driver failed to look at {path!r}: {error!r}"
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
+        return False
 
 
 def _names(drivers: Iterable[Driver]) -> str:

@@ -296,7 +296,9 @@ class File:
         mem_type: MemType,
     ) -> None:
         self._require_open()
-        transfer, writing = Transfer(transfer), name.startswith("write")
+        writing = name.startswith("write")
+        with self._naming(writing=writing):
+            transfer = Transfer(transfer)
         if transfer is _INDEPENDENT:
             with self._naming(writing=writing):
                 self._require_open(writing=writing)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _MODES = {"r": "r", "r+": "r+", "w": "w", "x": "x", "w-": "x", "a": "a"}
+_MOST_REPLACEMENTS = 20
 
 
 def open(
@@ -47,17 +50,45 @@ def open(
                 raise OptionError(f"staged=True replaces a whole file: use mode w or x, not {mode}")
         mode, core = _MODES[mode], given and given._core()
         team.same("open", (os.path.abspath(name), mode, core and core.name, bool(staged)))
-        if mode == "a":
-            with suppress(FileNotFoundError):
-                return _open(name, "r+", given, team, staged, locking)
-        return _open(name, "x" if mode == "a" else mode, given, team, staged, locking)
+        if mode in ("r", "r+", "a"):
+            with suppress(FileNotFoundError) if mode == "a" else nullcontext():
+                return _open_existing(name, "r" if mode == "r" else "r+", given, team, locking)
+        return _open(name, "x" if mode == "a" else mode, given, team, staged, locking, tuple)
     except BaseException:
         team._free()
         raise
 
 
+def _open_existing(path: str, mode: str, given: Driver | None, team: Team, locking: bool) -> File:
+    """Start again if a staged writer replaces the file meanwhile: it could be half of each."""
+
+    def inode() -> int | None:
+        with suppress(OSError):
+            return os.stat(path).st_ino if team.rank == 0 else None
+        return None
+
+    def require_the_same() -> None:
+        if inode() != before:
+            raise OSError(errno.ESTALE, "the file was replaced while it was being opened", path)
+
+    tries = _MOST_REPLACEMENTS
+    while True:
+        before, tries = inode(), tries - 1
+        try:
+            return _open(path, mode, given, team, False, locking, require_the_same)
+        except OSError:
+            if not (tries and team.largest("open: whether to try again", inode() != before)[0]):
+                raise
+
+
 def _open(
-    path: str, mode: str, given: Driver | None, team: Team, staged: bool, locking: bool
+    path: str,
+    mode: str,
+    given: Driver | None,
+    team: Team,
+    staged: bool,
+    locking: bool,
+    confirm: Callable[[], object],
 ) -> File:
     driver = _chosen(path, given, team, existing=mode in ("r", "r+"))
     request = OpenRequest(
@@ -78,7 +109,10 @@ def _open(
         )
         with team.step("open: the handle"):
             handle = driver.open(request)
-        size = team.from_first("open: the size", handle.size)
+        with team.step("open: the size"):
+            size = handle.size() if team.rank == 0 else 0
+            confirm()
+        size = team._broadcast(size, 0)
     except Exception:
         # A step, so that ranks without a handle meet those whose close is collective.
         with suppress(Exception), team.step("open: giving up"):
@@ -155,4 +189,6 @@ def _delete(path: str, driver: Driver) -> None:
             if os.access(local, os.R_OK):
                 stack.callback(Lock(local, "r").release)
             clear_remains(local, core, locking=True)
+        if local == path and not os.path.islink(path) and not core.recognises(path):
+            _claims.clear(path, core)  # What a driver still keeps for data that replaced its stub.
         driver.delete(path)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+from itertools import pairwise
+from math import lcm
 from typing import Any, final
 
 import numpy as np
@@ -48,10 +50,10 @@ class Part:
     def __repr__(self) -> str:
         return f"<vfd.Part at {self.addr}: {self.selection}>"
 
-    def _pieces(self) -> Pieces | None:
+    def _pieces(self) -> list[Pieces]:
         array, itemsize = self.array, self.array.itemsize
         if not self.selection.size or not itemsize:
-            return None
+            return []
         if self.addr < 0:
             raise AddressError(f"the address {self.addr} is below 0")
         memory, origin = _whole_memory(array)
@@ -91,12 +93,14 @@ def layout(selection: Selection, strides: tuple[int, ...], itemsize: int) -> Lay
 
 def pair(
     addr: int, in_file: Layout, memory: Bytes, origin: int, in_memory: Layout, itemsize: int
-) -> Pieces:
+) -> list[Pieces]:
     """Match the nth element in the file with the nth in memory."""
     if not isinstance(in_file, Runs) and not isinstance(in_memory, Runs):
-        axes = _common_axes(in_file[1], in_memory[1])
-        if axes is not None:
-            return Strided(addr + in_file[0], axes, itemsize, memory, origin + in_memory[0])
+        addr_0, offset_0 = addr + in_file[0], origin + in_memory[0]
+        if grids := _common_grids(in_file[1], in_memory[1]):
+            return [
+                Strided(addr_0 + a, axes, itemsize, memory, offset_0 + o) for a, o, axes in grids
+            ]
     if addr + _reach(in_file, itemsize) > MAX_ADDRESS:
         raise AddressError("the selection reaches beyond address 2**63-1")
     sides = [x if isinstance(x, Runs) else runs_of(*x, itemsize) for x in (in_file, in_memory)]
@@ -109,7 +113,7 @@ def pair(
     for side, end in zip(sides, ends, strict=True):
         run = end.searchsorted(cuts)
         places.append((side.starts + side.lengths - end)[run] + cuts - sizes)
-    return Vector._unchecked(addr + places[0], sizes, memory, origin + places[1])._sorted()
+    return [Vector._unchecked(addr + places[0], sizes, memory, origin + places[1])._sorted()]
 
 
 def _reach(side: Layout, itemsize: int) -> int:
@@ -118,23 +122,38 @@ def _reach(side: Layout, itemsize: int) -> int:
     return side[0] + itemsize + sum((n - 1) * max(stride, 0) for n, stride in side[1])
 
 
-def _common_axes(
+def _common_grids(
     in_file: list[tuple[int, int]], in_memory: list[tuple[int, int]]
-) -> list[Axis] | None:
-    """Split axes until both grids have one shape. Rows of 6 against rows of 10 have none."""
+) -> list[tuple[int, int, list[Axis]]]:
+    """Split axes until both sides have one shape. Each grid has an offset on either side."""
     ours, theirs = _fewest_axes(in_file), _fewest_axes(in_memory)
     axes: list[Axis] = []
     while ours:
-        (a, file_stride), (b, memory_stride) = ours.pop(), theirs.pop()
+        (a, file_stride), (b, memory_stride) = ours[-1], theirs[-1]
         count = min(a, b)
         if max(a, b) % count:
-            return None
+            return _unequal_rows(ours, theirs, axes) if len(ours) == len(theirs) == 2 else []
         axes.insert(0, (count, file_stride, memory_stride))
-        if a > count:
-            ours.append((a // count, file_stride * count))
-        if b > count:
-            theirs.append((b // count, memory_stride * count))
-    return axes
+        ours[-1:] = [(a // count, file_stride * count)] * (a > count)
+        theirs[-1:] = [(b // count, memory_stride * count)] * (b > count)
+    return [(0, 0, axes)]
+
+
+def _unequal_rows(
+    ours: list[tuple[int, int]], theirs: list[tuple[int, int]], inner: list[Axis]
+) -> list[tuple[int, int, list[Axis]]]:
+    """Rows of 6 against rows of 10 meet again after 30: one grid from each row end on."""
+    ((rows, file_row), (a, file_step)), ((_, memory_row), (b, memory_step)) = ours, theirs
+    period = lcm(a, b)
+    repeats = (rows * a // period, period // a * file_row, period // b * memory_row)
+    return [
+        (
+            start // a * file_row + start % a * file_step,
+            start // b * memory_row + start % b * memory_step,
+            [repeats, (stop - start, file_step, memory_step), *inner],
+        )
+        for start, stop in pairwise(sorted({*range(0, period, a), *range(0, period + 1, b)}))
+    ]
 
 
 def _fewest_axes(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -26,6 +26,9 @@ class Reservation:
         assert core is not None
         if mode == "r" or local is None:
             return path, mode, False, None
+        if locking and mode == "w" and not driver.can_lock(path) and os.path.isfile(local):
+            # This driver holds no lock, but must not clear away a file whose writer does.
+            Lock(local, "r").release()
         locking = locking and driver.can_lock(path)
         if staged:
             stage = self._stage = Stage(path, mode, core, locking=locking)

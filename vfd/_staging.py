@@ -17,6 +17,8 @@ class Stage:
     """The temporary of one staged file. Rank 0 has it."""
 
     def __init__(self, path: str, mode: str, driver: Driver, *, locking: bool) -> None:
+        # realpath would make sense of "file/" and "missing/../file", which open() does not.
+        os.stat(os.path.join(os.path.dirname(path), os.curdir))
         self.target = os.path.realpath(path)
         self.path = _beside(self.target, "new")
         self._replaces, self._driver, self._locking = mode == "w", driver, locking
@@ -26,7 +28,9 @@ class Stage:
         try:
             clear_remains(self.target, driver, locking=locking)
             self._new = Lock(self.path, "x", wanted=locking)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, OSError) and error.filename == self.path:
+                error.filename = path
             if self._old:
                 self._old.release()
             raise

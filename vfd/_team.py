@@ -53,6 +53,7 @@ class Team:
         self._diverged = False
         self._exchanges = 0
         self._journal: Callable[[], Sequence[str]] = tuple
+        self._other_causes = "they reached the same eoa by different calls"
         self._on_breakup: Callable[[], None] = lambda: None
         if comm is not None:
             self.comm = _duplicate(comm)
@@ -65,7 +66,7 @@ class Team:
         """Run a block, then wait for all ranks. If any failed, all raise the lowest one's error."""
         try:
             yield
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if not self._shared(error):
                 self._agree(name, error=error)
             raise
@@ -182,7 +183,7 @@ class Team:
             if tally.same_digest or isinstance(restored, OSError):
                 return error if here else restored, tally.failed
         if not tally.same_digest:
-            found = self._difference([*self._journal(), name]) or "what differed was not recorded"
+            found = self._difference([*self._journal(), name]) or self._other_causes
             return MismatchError(
                 f"the ranks have built different files: {found}. All ranks must make the same "
                 "calls that allocate or describe data; this file can now only be closed"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import vfd
@@ -13,89 +13,19 @@ import vfd
 from .. import _local
 from . import placement
 from .config import Config, damaged
-from .finder import Finder, named_by_a_stub
-from .geometry import LARGEST_STRIPE, MOST_SUBFILES, Geometry
+from .finder import named_by_a_stub
+from .geometry import Geometry
 from .handle import SubfilingHandle
+from .settings import Settings
 from .stub import Stub
-
-_LIMITS = {
-    "stripe_size": LARGEST_STRIPE,
-    "subfile_count": MOST_SUBFILES,
-    "concentrators_per_node": MOST_SUBFILES,
-    "concentrator_stride": 1 << 31,
-    "concentrators": MOST_SUBFILES,
-    "threads": 256,
-}
-# By the number that HDF5's selection criteria give each.
-_PLACEMENTS = {"0": "concentrators_per_node", "1": "concentrator_stride", "3": "concentrators"}
-_CRITERIA = "H5FD_SUBFILING_IOC_SELECTION_CRITERIA"
-_VARIABLES = {
-    "stripe_size": "H5FD_SUBFILING_STRIPE_SIZE",
-    "concentrators_per_node": "H5FD_SUBFILING_IOC_PER_NODE",
-    "threads": "H5FD_IOC_THREAD_POOL_SIZE",
-    "subfile_dir": "H5FD_SUBFILING_SUBFILE_PREFIX",
-    "config_dir": "H5FD_SUBFILING_CONFIG_FILE_PREFIX",
-}
 
 
 @dataclass(frozen=True)
-class SubfilingDriver(vfd.Driver):
+class SubfilingDriver(Settings):
     """Stripes over subfiles, in HDF5's format."""
 
     name: ClassVar[str] = "subfiling"
     capabilities = vfd.Capabilities(parallel=True, thread_safe=True, locking=True, staged=True)
-
-    stripe_size: int | None = None
-    subfile_count: int | None = None
-    concentrators_per_node: int | None = None
-    concentrator_stride: int | None = None
-    concentrators: int | None = None
-    threads: int | None = None
-    subfile_dir: str | None = None
-    config_dir: str | None = None
-
-    def __post_init__(self) -> None:
-        for option, most in _LIMITS.items():
-            if (value := getattr(self, option)) is not None and not 1 <= value <= most:
-                raise vfd.OptionError(f"subfiling option {option}={value}: must be 1 to {most}")
-        if sum(getattr(self, option) is not None for option in _PLACEMENTS.values()) > 1:
-            raise vfd.OptionError(f"give only one of {', '.join(_PLACEMENTS.values())}")
-
-    # Settings
-
-    def _with_variables(self) -> SubfilingDriver:
-        """These options, with HDF5's environment variables for those that were not given."""
-        texts = {option: (name, _variable(name)) for option, name in _VARIABLES.items()}
-        if any(getattr(self, option) for option in _PLACEMENTS.values()):
-            del texts["concentrators_per_node"]
-        elif criteria := _variable(_CRITERIA):
-            kind, _, number = map(str.strip, criteria.partition(":"))
-            if kind not in _PLACEMENTS:
-                raise vfd.OptionError(f"{_CRITERIA}={criteria!r}: expected 0:n, 1:n or 3:n")
-            if kind != "0" or not texts["concentrators_per_node"][1]:
-                del texts["concentrators_per_node"]
-                texts[_PLACEMENTS[kind]] = _CRITERIA, number or "1"
-        found = {}
-        for option, (name, text) in texts.items():
-            if text and getattr(self, option) is None:
-                try:
-                    found[option] = getattr(vfd.get_driver("subfiling", **{option: text}), option)
-                except vfd.OptionError as error:
-                    raise vfd.OptionError(f"{name}: {error}") from None
-        return replace(self, **found)
-
-    def _rule(self) -> placement.Rule:
-        if self.concentrator_stride:
-            return "stride", self.concentrator_stride
-        if self.concentrators:
-            return "total", self.concentrators
-        return "per_node", self.concentrators_per_node or 1
-
-    def _finder(self) -> Finder:
-        return Finder(
-            (self.config_dir, _variable(_VARIABLES["config_dir"])),
-            (self.subfile_dir, _variable(_VARIABLES["subfile_dir"])),
-        )
 
     # Opening
 
@@ -139,29 +69,27 @@ class SubfilingDriver(vfd.Driver):
         home, name = os.path.split(final)
         config_dir = os.path.realpath(self.config_dir or home)
         subfile_dir = os.path.realpath(self.subfile_dir or home)
-        # The number is the stub's inode, unless a set that is still in use has that name.
-        for number in itertools.count(stub.inode):
-            file_name = f"{name}.subfile_{number}.config"
-            path = os.path.join(config_dir, file_name)
-            if os.path.lexists(path) and self._abandoned(path, final, request):
-                self._finder().remove(stub, path)
-            if not os.path.lexists(path):
-                break
         geometry = Geometry(self.stripe_size or 32 << 20, self.subfile_count or concentrators)
-        return stub, Config(
-            path, geometry, min(concentrators, geometry.count), final, subfile_dir, 0
-        )
+        owners = min(concentrators, geometry.count)
+        # The number is the stub's inode, unless a set that may still be in use has that name.
+        for number in itertools.count(stub.inode):
+            path = os.path.join(config_dir, f"{name}.subfile_{number}.config")
+            config = Config(path, geometry, owners, final, subfile_dir, 0)
+            # Beside the stub, a set that no stub leads to is known to be abandoned.
+            in_sight = home == config_dir == subfile_dir and not request.staged_for
+            if in_sight and os.path.lexists(path) and self._abandoned(path, final):
+                self._finder().remove(stub, path)
+            if not any(map(os.path.lexists, (path, config.subfile(0)))):
+                break
+        return stub, config
 
-    def _abandoned(self, config_path: str, final: str, request: vfd.OpenRequest) -> bool:
-        """Whether a config is what remains of a set at this path whose stub was removed."""
-        try:
-            recorded = Config.load(config_path).stub_path
-        except vfd.DamagedError:
-            return False
-        in_use = request.staged_for and os.path.lexists(final)
-        return recorded == final and not (
-            in_use or named_by_a_stub(config_path, os.path.dirname(final))
-        )
+    def _abandoned(self, config_path: str, stub_path: str) -> bool:
+        home = os.path.dirname(stub_path)
+        with suppress(vfd.DamagedError):
+            old = Config.load(config_path)
+            here = (old.stub_path, old.subfile_dir) == (stub_path, home)
+            return here and not named_by_a_stub(config_path, home)
+        return False
 
     def _existing_set(self, path: str, *, writing: bool = False) -> tuple[Stub, Config]:
         _local.open_file(path, "r").close()
@@ -181,6 +109,8 @@ class SubfilingDriver(vfd.Driver):
                 f"the config {wanted} is missing; if it is elsewhere, give config_dir", path
             )
         config = finder.load(stub, config_path)
+        if stub.outlived(config):
+            raise damaged("this is a copy of only the stub, and its set has been replaced", path)
         if writing and (other := finder.other_owner(stub, config)):
             raise damaged(
                 f"only the stub was copied, and writing would change {other!r}; use `vfd copy`",
@@ -223,6 +153,11 @@ class SubfilingDriver(vfd.Driver):
 
     def delete(self, path: str) -> None:
         if not os.path.islink(path):
+            stub = None
+            with suppress(vfd.DamagedError):
+                stub = Stub.load(path)
+            if stub and stub.names_driver and self._finder().config_of(stub) is None:
+                self._existing_set(path)  # It raises: removing only the stub would strand the set.
             self.clear(path)
         os.unlink(path)
 
@@ -242,10 +177,6 @@ class SubfilingDriver(vfd.Driver):
     def describe(self, path: str) -> dict[str, int | str]:
         geometry = self._existing_set(path)[1].geometry
         return {"stripe_size": geometry.stripe_size, "subfile_count": geometry.count}
-
-
-def _variable(name: str) -> str | None:
-    return os.environ.get(name, "").strip() or None
 
 
 @vfd.hookimpl

@@ -39,6 +39,8 @@ class Config:
     size: int | None = None
     # Ours: a checksum of each subfile's two ends. None while a writer has the set open.
     marks: tuple[int, ...] | None = None
+    # Ours: a random name that the stub has too.
+    identity: str | None = None
 
     def subfile(self, index: int) -> str:
         return os.path.join(self.subfile_dir, subfile_name(self.path, index, self.geometry.count))
@@ -54,6 +56,7 @@ class Config:
             f"aggregator_count={self.concentrators}",
             f"subfile_count={self.geometry.count}",
             f"vfd_format={FORMAT}",
+            f"vfd_id={self.identity}",
             f"vfd_size={self.size}",
             f"vfd_marks={marks}",
             f"hdf5_file={self.stub_path}",
@@ -91,7 +94,16 @@ class Config:
             size = number("vfd_size", 0, 2**63 - 1)
             marks = _marks(values.get("vfd_marks", "open"), geometry.count, path)
         stub_path, subfile_dir = values.get("hdf5_file", ""), values.get("subfile_dir", "")
-        return cls(path, geometry, geometry.count, stub_path, subfile_dir, size, marks)
+        return cls(
+            path,
+            geometry,
+            geometry.count,
+            stub_path,
+            subfile_dir,
+            size,
+            marks,
+            values.get("vfd_id"),
+        )
 
 
 def _lines(path: str) -> tuple[dict[str, str], list[str]]:

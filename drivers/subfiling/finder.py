@@ -58,12 +58,16 @@ class Finder:
 
     def other_owner(self, stub: Stub, config: Config) -> str | None:
         """The stub that this one was copied from, if both lead to the same subfiles."""
-        sibling = os.path.join(os.path.dirname(stub.path), _parsed(config.path)[0])
-        for path in _folders(config.stub_path, sibling):
+        home, (name, number) = os.path.dirname(stub.path), _parsed(config.path)
+        others = {} if number == stub.inode else _our_stubs(home)
+        twins = [path for path, its_config in others.items() if its_config == stub.config]
+        for path in _folders(config.stub_path, os.path.join(home, name), *twins):
             with suppress(OSError):
                 other = None if os.path.samefile(path, stub.path) else Stub.load(path)
-                found = other and self.config_of(other)
-                if other and found and self.load(other, found).subfile(0) == config.subfile(0):
+                if other is None or (found := self.config_of(other)) is None:
+                    continue
+                theirs = self.load(other, found)
+                if theirs.subfile(0) == config.subfile(0) and not other.outlived(theirs):
                     return path
         return None
 
@@ -71,12 +75,12 @@ class Finder:
         """Remove a set, as far as it is this stub's own. The config goes last."""
         try:
             config = self.load(stub, config_path)
-        except FileNotFoundError:
-            subfiles = []
-        except vfd.DamagedError:
+        except (FileNotFoundError, vfd.DamagedError):
             folders = _folders(os.path.dirname(config_path), os.path.dirname(stub.path))
             subfiles = _named_like(config_path, _folders(*self.subfile_dirs, *folders))
         else:
+            if stub.outlived(config):
+                return
             subfiles = config.subfiles()
             if other := self.other_owner(stub, config):
                 subfiles, theirs = [], Stub.load(other)
@@ -89,12 +93,18 @@ class Finder:
 
 def named_by_a_stub(config_path: str, folder: str) -> bool:
     """Whether a stub of ours in `folder`, perhaps renamed, leads to this config."""
+    return os.path.basename(config_path) in _our_stubs(folder).values()
+
+
+def _our_stubs(folder: str) -> dict[str, str]:
+    """The name of its config for each. This reads every small file, so it is for rare cases."""
+    found = {}
     for entry in _entries(folder):
         with suppress(vfd.DamagedError):
             stub = None if ".subfile_" in entry.name else Stub.load(entry.path)
-            if stub and stub.config == os.path.basename(config_path):
-                return True
-    return False
+            if stub and stub.config:
+                found[entry.path] = stub.config
+    return found
 
 
 def _could_match(stub: Stub, folder: str) -> list[str]:
@@ -106,18 +116,24 @@ def _could_match(stub: Stub, folder: str) -> list[str]:
     if stub.config:  # All of the set's files were given another name.
         wanted = own_name, _parsed(stub.config)[1]
         return [config for config, found in configs.items() if found == wanted]
-    taken = {entry.inode() for entry in _entries(os.path.dirname(stub.path))}
-    by_inode = [config for config, (_, number) in configs.items() if number == stub.inode]
-    free = {config: name for config, (name, number) in configs.items() if number not in taken}
-    by_name = [config for config, name in free.items() if name == own_name]
-    # A stub that was both copied and renamed has neither, but leaves its set without a stub.
-    orphans = (config for config in free if _is_orphan(config, os.path.dirname(stub.path)))
-    return sorted(by_inode or by_name or (orphans if stub.names_driver else []))
+    home = os.path.dirname(stub.path)
+    ours = set(_our_stubs(home).values())
+    configs = {config: found for config, found in configs.items() if config not in ours}
+    by_name = [config for config, (name, _) in configs.items() if name == own_name]
+    if stub.size is None:  # An empty file has nothing but its name: inodes are soon reused.
+        return sorted(by_name)
+    # A set whose stub was renamed keeps the inode. If it was copied too, it only lacks a stub.
+    orphans = [c for c, (name, _) in configs.items() if not _has_stub(folder, home, name)]
+    by_inode = [config for config in orphans if configs[config][1] == stub.inode]
+    return sorted(by_inode or by_name + (orphans if stub.names_driver else []))
 
 
-def _is_orphan(config: str, folder: str) -> bool:
-    namesake = Stub.load(os.path.join(folder, _parsed(config)[0]))
-    return (namesake is None or namesake.config is not None) and not named_by_a_stub(config, folder)
+def _has_stub(folder: str, home: str, name: str) -> bool:
+    """Whether the file of that name may be the stub of a config that does not have its inode."""
+    stub = Stub.load(os.path.join(home, name))
+    if stub is None or stub.config:
+        return False
+    return not os.path.exists(os.path.join(folder, f"{name}.subfile_{stub.inode}.config"))
 
 
 def _parsed(config_path: str) -> tuple[str, int]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import secrets
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -28,7 +29,8 @@ class SubfilingHandle(vfd.Handle):
     def __init__(
         self, request: vfd.OpenRequest, stub: Stub, config: Config, ranks: list[int], workers: int
     ) -> None:
-        self._team, self._config, self._geometry = request.team, config, config.geometry
+        self._team, self._geometry = request.team, config.geometry
+        self._config = replace(config, identity=config.identity or secrets.token_hex(8))
         self._ranks, self._writable = ranks[: config.geometry.count], request.mode != "r"
         self._stub_path, self._synced = stub.path, False
         self._errands = itertools.count()
@@ -54,7 +56,7 @@ class SubfilingHandle(vfd.Handle):
         """The stub leads to the config, and that to the subfiles, wherever a writer is killed."""
 
         def begin() -> int:
-            stubs.save(self._stub_path, self._config.path)
+            stubs.save(self._stub_path, self._config)
             self._save()
             return self._permissions()
 
@@ -78,7 +80,7 @@ class SubfilingHandle(vfd.Handle):
                     self._config, stub_path=stub.path, concentrators=len(self._ranks)
                 )
                 self._save()
-                stubs.save(stub.path, self._config.path)
+                stubs.save(stub.path, self._config)
 
     def _check(self, stub: Stub, found: list[damage.Survey]) -> None:
         try:

@@ -7,7 +7,7 @@ import os
 import stat
 from dataclasses import dataclass
 
-from .config import NAME, damaged
+from .config import NAME, Config, damaged
 
 _MAGIC = b"vfd subfiling stub"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -25,6 +25,7 @@ class Stub:
     config: str | None = None
     config_dir: str | None = None
     home: str | None = None
+    identity: str | None = None
     # HDF5's: the logical size that its superblock gives, and whether that names the driver.
     size: int | None = None
     names_driver: bool = False
@@ -33,6 +34,10 @@ class Stub:
     def certain(self) -> bool:
         """Whether it is a stub even if no config can be found."""
         return self.config is not None or self.names_driver
+
+    def outlived(self, config: Config) -> bool:
+        """Whether this is an old copy of a stub, and a newer set has since taken the name."""
+        return bool(self.identity and config.identity and self.identity != config.identity)
 
     @property
     def config_path(self) -> str | None:
@@ -44,9 +49,8 @@ class Stub:
     @classmethod
     def load(cls, path: str) -> Stub | None:
         """None if there is no such file, or if it holds data of its own."""
-        path = os.path.realpath(path)
         try:
-            info = os.stat(path)
+            info, path = os.stat(path), os.path.realpath(path)
             if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST:
                 return None
             with open(path, "rb") as file:
@@ -63,11 +67,12 @@ class Stub:
         return cls(path, info.st_ino, size=size, names_driver=b"Subfilin" in content)
 
 
-def save(path: str, config_path: str) -> None:
+def save(path: str, config: Config) -> None:
     """Written in place, since the writer's lock and the subfiles' names hang on its inode."""
-    folder, name = os.path.split(config_path)
+    folder, name = os.path.split(config.path)
     home = os.path.dirname(path)
-    fields = {"config": name} | ({} if folder == home else {"config_dir": folder, "home": home})
+    fields = {"config": name, "id": config.identity}
+    fields |= {} if folder == home else {"config_dir": folder, "home": home}
     with open(path, "r+b", buffering=0) as file:
         content = b"%s\n%s\n" % (_MAGIC, json.dumps(fields).encode())
         old = file.read(_LARGEST)
@@ -78,12 +83,12 @@ def save(path: str, config_path: str) -> None:
             file.truncate(len(content))
 
 
-def _pointer(content: bytes, path: str) -> tuple[str, str | None, str | None]:
+def _pointer(content: bytes, path: str) -> tuple[str, str | None, str | None, str]:
     try:
         fields = json.loads(content[len(_MAGIC) :])
         name, folder, home = fields["config"], fields.get("config_dir"), fields.get("home")
         if NAME.fullmatch(name) and "/" not in name and "\0" not in f"{name}{folder}{home}":
-            return name, folder and os.fspath(folder), home and os.fspath(home)
+            return name, folder and os.fspath(folder), home and os.fspath(home), str(fields["id"])
     except (ValueError, KeyError, TypeError):
         pass
     raise damaged("the subfiling stub does not name a config", path)

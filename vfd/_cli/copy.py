@@ -56,10 +56,9 @@ def _run(given: argparse.Namespace, reader: Driver, writer: Driver) -> None:
     if not writer.capabilities.persistent:
         raise OptionError(f"a copy in the {writer.name} driver would be gone when this ends")
     with _opening.open(given.source, driver=reader) as source:
-        local, files = writer.local_path(path), reader.files(given.source)
-        # A staged copy may take the place of its source, but never of a part of it.
-        needed = files[1:] if staged and files[:1] == [given.source] else files
-        if local and os.path.exists(local) and any(os.path.samefile(local, f) for f in needed):
+        # A staged copy may take the place of its whole source, but no other may share a file.
+        in_place = staged and os.path.realpath(path) == os.path.realpath(given.source)
+        if not in_place and _identities(reader, given.source) & _identities(writer, path):
             raise OptionError(f"{path!r} is part of the source; copy to another name")
         try:
             target = _opening.open(path, "w" if given.force else "x", driver=writer, staged=staged)
@@ -74,6 +73,13 @@ def _run(given: argparse.Namespace, reader: Driver, writer: Driver) -> None:
                     _opening.delete(path, driver=writer)
             raise
     print(f"{path}: {size_text(source.eoa)} written ({writer.name})")
+
+
+def _identities(driver: Driver, path: str) -> set[tuple[int, int]]:
+    files = list(filter(None, [driver.local_path(path)]))
+    with suppress(OSError):
+        files += driver.files(path)
+    return {(info.st_dev, info.st_ino) for info in map(os.stat, filter(os.path.exists, files))}
 
 
 def _stream(source: File, target: File) -> None:

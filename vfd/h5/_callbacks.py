@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -139,6 +140,11 @@ def _vector(reading: bool, handle: int, transfer: int, count: int, *arrays: int)
         (store.read_many if reading else store.write_many)(_KINDS[kind], request)
 
 
+def _write_selection(handle: int, *arguments: int) -> None:
+    with nullcontext() if state.depth else _stores[handle].low_level_write():
+        _selection(False, handle, *arguments)
+
+
 def _selection(
     reading: bool, handle: int, kind: int, transfer: int, count: int, *arrays: int
 ) -> None:
@@ -158,7 +164,7 @@ def _selection(
         if count >= MANY_CHUNKS and _spelled_out_by_hdf5(reading, handle, kind, transfer, table):
             return
         entries = table.T.tolist()
-    request = [pieces for entry in entries if (pieces := pieces_of(*entry)) is not None]
+    request = [pieces for entry in entries for pieces in pieces_of(*entry)]
     if request:
         store = _stores[handle]
         (store.read_many if reading else store.write_many)(_KINDS[kind], request)
@@ -172,7 +178,7 @@ def _spelled_out_by_hdf5(
         return False  # HDF5 would add the user block's size to the addresses a second time.
     count = table.shape[1]
     samples = (pieces_of(*table[:, index].tolist()) for index in (0, count // 2))
-    most = max(1 if sample is None else sample.count for sample in samples)
+    most = max(1, *(sum(pieces.count for pieces in sample) for sample in samples))
     if most > FEW_PIECES:
         return False
     translate = (
@@ -219,7 +225,7 @@ _CALLBACKS: dict[str, Callable[..., int | None]] = {
     "read_vector": partial(_vector, True),
     "write_vector": partial(_vector, False),
     "read_selection": partial(_selection, True),
-    "write_selection": partial(_selection, False),
+    "write_selection": _write_selection,
     "flush": _flush,
     "truncate": _truncate,
 }

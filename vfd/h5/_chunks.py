@@ -44,6 +44,10 @@ class ChunkWriter:
         self._patches: dict[Corner, list[Patch]] = defaultdict(list)
         self._fill = fill_chunk(dataset)
 
+    @property
+    def pending(self) -> bool:
+        return bool(self._patches)
+
     def add(self, key: Any, value: Any) -> None:
         for corner, patch in patches(self._dataset, key, value):
             self._patches[corner].append(patch)

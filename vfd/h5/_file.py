@@ -70,8 +70,6 @@ class File(_objects.Group, h5py.File):
                 if shared:
                     _sharing.remember(store)
                 mode = "w" if file.mode in ("w", "x") or (mode, file.eoa) == ("a", 0) else mode
-            if mode == "a":
-                mode, keywords = "r+", keywords | {"userblock_size": None}
             classes = _objects.CLASSES | {h5py.File: File}
             if parallel:
                 classes = _parallel_objects.CLASSES | {h5py.File: _parallel(File)}
@@ -82,10 +80,18 @@ class File(_objects.Group, h5py.File):
 
     def _start(self, path: str, mode: str, keywords: dict[str, Any]) -> None:
         session, store = self._session, self._session.store
-        start = partial(h5py.File.__init__, self, path, mode, "vfd", configure=store.configure)
+
+        def start() -> None:
+            # Where opening fails, h5py's own mode a would go on to create.
+            user_block = keywords.pop("userblock_size", None) if mode == "a" else None
+            how = "r+" if mode == "a" else mode
+            h5py.File.__init__(self, path, how, "vfd", configure=store.configure, **keywords)
+            if user_block not in (None, self.userblock_size):
+                raise ValueError(f"the file's user block has {self.userblock_size} bytes")
+
         try:
             with store.file._team.step("opening the HDF5 file"):
-                call(session, start, **keywords)
+                call(session, start)
             call(session, store.opened, self.id)
         except BaseException as error:
             with suppress(Exception):
@@ -117,6 +123,14 @@ class File(_objects.Group, h5py.File):
         if value:
             text = "atomic mode is ignored: after a barrier, ranks see each other's writes anyway"
             warnings.warn(text, RuntimeWarning, stacklevel=2)
+
+    @property
+    def swmr_mode(self) -> bool:
+        return False
+
+    @swmr_mode.setter
+    def swmr_mode(self, value: bool) -> None:
+        _check_keywords("r", {"swmr": value}, parallel=False)
 
     def flush(self, *, sync: bool = False) -> None:
         """Write out what HDF5 holds, and with `sync` make it stable. Collective."""

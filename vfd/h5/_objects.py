@@ -70,6 +70,14 @@ class Group(_Object, h5py.Group):
             return created
         return self._with_best_cache(created, name)
 
+    def copy(self, source: Any, dest: Any, *arguments: Any, **keywords: Any) -> None:
+        """The copy is a change to the destination's file, whose rules it must follow."""
+        if isinstance(dest, Group) and dest._session is not self._session:
+            origin = source if isinstance(source, h5py.HLObject) else self[source]
+            dest.copy(origin, dest, *arguments, **keywords)
+        else:
+            super().copy(source, dest, *arguments, **keywords)
+
     def _with_best_cache(self, found: Any, name: Any) -> Any:
         """HDF5 sends many chunks in one call only when they bypass its chunk cache.
 

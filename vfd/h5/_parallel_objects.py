@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from math import prod
 from typing import Any
@@ -54,7 +55,6 @@ class Group(_objects.Group):
     create_group = _alike(h5py.Group.create_group)
     create_virtual_dataset = _alike(h5py.Group.create_virtual_dataset)
     move = _alike(h5py.Group.move)
-    copy = _alike(h5py.Group.copy, Writes.ALIKE)
     __setitem__ = _alike(h5py.Group.__setitem__, Writes.ALIKE)
 
     @guarded
@@ -69,11 +69,25 @@ class Group(_objects.Group):
         _note(self, "create_dataset", (name, *arguments), keywords)
         with store.writes(Writes.ALIKE):
             created = h5py.Group.create_dataset(self, name, *arguments, **keywords)
-            # HDF5 does not fill a contiguous dataset, and a hole still has its old bytes.
-            start = created.id.get_offset() if len(holes) and store.raw_writes == writes else None
-            if start is not None and ((holes[:, 0] <= start) & (start < holes.sum(axis=1))).any():
-                store.zero(start, created.id.get_storage_size())
+            store.zero_if_reused(created.id, holes, writes)
+        given = (*arguments[2:3], keywords.get("data"), keywords.get("fillvalue"))
+        store.must_compare = any(value is not None for value in given)
         return created
+
+    @guarded
+    def copy(
+        self, source: Any, dest: Any, name: Any = None, *options: Any, **keywords: Any
+    ) -> None:
+        store = _store_of(self)
+        store.drain("copy")
+        target = dest if isinstance(dest, h5py.Group) else self
+        if not self._session.owns(target.file.id):
+            _objects.Group.copy(self, source, dest, name, *options, **keywords)
+            return
+        _alike(h5py.Group.copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
+        origin = source if isinstance(source, h5py.HLObject) else self[source]
+        path = dest if target is not dest else name or posixpath.basename(origin.name)
+        store.open_everything(target.id, self._e(path))
 
     def require_dataset(self, *arguments: Any, **keywords: Any) -> Any:
         _refuse_own_cache(keywords)
@@ -114,7 +128,7 @@ class Dataset(_objects.Dataset):
     @property
     def _block(self) -> _Block | None:
         # By object, not by Python wrapper: h5netcdf makes a new one for every access.
-        blocks = self._session.blocks
+        blocks = _store_of(self).blocks
         return blocks.get(self.id) if blocks else None
 
     @cached_property
@@ -203,11 +217,16 @@ class Dataset(_objects.Dataset):
         session, store, key = self._session, _store_of(self), self.id
         name = f"the end of a collective block on {self.name!r}"
         owners = call(session, lambda: not self._is_shared and self._needs_owners)
-        block = session.blocks[key] = _Block(ChunkWriter(self, store) if owners else None)
+        block = store.blocks[key] = _Block(ChunkWriter(self, store) if owners else None)
         try:
             yield
-        finally:
-            session.blocks.pop(key, None)
+        except BaseException:
+            if store.blocks.pop(key, None):
+                with suppress(Exception):  # A failure is kept, for the next call to raise.
+                    call(session, store.abandon, block)
+            raise
+        if not store.blocks.pop(key, None):
+            return  # The file was closed in the block.
         if block.chunks is not None:
             call(session, block.chunks.write, name)
         else:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -53,6 +53,11 @@ class ParallelStore(Store):
         super().__init__(file)
         self.team, self.journal = file._team, Journal()
         self.team._journal = lambda: self.journal.entries
+        self.team._other_causes = (
+            "their calls look alike, so large values may differ, or only some ranks read "
+            "variable-length values, made a region reference, kept a deleted object open, "
+            "or used h5py's low-level API"
+        )
         self.committed = file.eoa  # What the file on disk describes ends here.
         self.deleted: list[Any] = []  # Held open, so that their space is not reused before a flush.
         self.allocated: dict[int, bool] = {}  # By dataset: whether every chunk has its space.
@@ -62,6 +67,7 @@ class ParallelStore(Store):
         self._queue: list[Pieces] | None = None
         self._alike: list[Pieces] = []
         self._alike_bytes = 0
+        self.must_compare = False  # Even if this rank's data turns out to be all zeros.
         self._fresh = MAX_ADDRESS  # Nothing has been written from here on.
         self._free_at_commit = np.empty((0, 2), np.int64)
         self._seen = Overlay()
@@ -80,6 +86,39 @@ class ParallelStore(Store):
         self.user_block = created.get_userblock()
         self._paged = created.get_file_space_strategy()[0] == h5py.h5f.FSPACE_STRATEGY_PAGE
         self.commit("open")
+        if self.file.mode == "r+":
+            with self.failing():
+                self.open_everything(file_id, b"/")
+            self.commit("open")
+
+    def open_everything(self, location: Any, path: bytes) -> None:
+        """Collective: do on all ranks what HDF5 would do on the first one to use an object.
+
+        Opening a dataset that was never written gives it space. Reading a variable-length
+        attribute makes the room left in its heap known, which the next string may then take.
+        """
+        names = [path]
+        if h5py.h5o.get_info(location, path).type == h5py.h5o.TYPE_GROUP:
+            top = h5py.h5g.open(location, path)
+            h5py.h5o.visit(top, lambda name: names.append(path + b"/" + name))
+        holes = self.before_allocating()
+        for name in names:
+            self.at_boundary()
+            known, writes = len(state.errors), self.raw_writes
+            # An object that cannot be opened fails the same way for whoever asks for it later.
+            with suppress(KeyError, OSError, TypeError, ValueError):
+                found = h5py.h5o.open(location, name)
+                self.zero_if_reused(found, holes, writes)
+                for index in range(h5py.h5a.get_num_attrs(found)):
+                    attribute = h5py.h5a.open(found, index=index)
+                    if attribute.dtype.hasobject and attribute.shape is not None:
+                        attribute.read(np.empty(attribute.shape, attribute.dtype))
+            if len(state.errors) > known:
+                raise state.errors[known]
+        self.at_boundary()
+
+    def low_level_write(self) -> AbstractContextManager[None]:
+        return self.writes(Writes.OWN)
 
     @contextmanager
     def writes(self, how: Writes, queue: list[Pieces] | None = None) -> Iterator[None]:
@@ -184,6 +223,22 @@ class ParallelStore(Store):
             self.move("write", MemType.DRAW, [pieces])
         queue.clear()
 
+    def abandon(self, block: Any) -> None:
+        """A block ends without the other ranks. What it holds is written, or is a failure."""
+        self.attempt(self._write_alone, block.queue)
+        if block.chunks is not None and block.chunks.pending and self.failure is None:
+            text = "a collective block on a filtered dataset did not end, and its writes are lost"
+            self.failure, self.untold = RuntimeError(text), True
+
+    def drain(self, call: str) -> None:
+        """Before a call that must see all earlier writes."""
+        for block in self.blocks.values():
+            if block.chunks is not None:
+                raise NotImplementedError(
+                    f"call {call} outside a filtered dataset's collective block"
+                )
+            self.attempt(self._write_alone, block.queue)
+
     def write_together(self, name: str, queue: list[Pieces]) -> None:
         """Collective: the end of a collective block."""
         if first_overlap(queue) is not None:
@@ -196,40 +251,48 @@ class ParallelStore(Store):
     # Data that is alike on all ranks
 
     def _write_alike(self, request: Sequence[Pieces]) -> None:
+        # Only a call on this file ends in `at_boundary`: not a low-level one, nor another's copy.
+        bounded = state.session is not None and state.session.store is self
         for pieces in request:
             data = pieces.contiguous()
             data = pieces.pack() if data is None else data
             for addr, memory in pieces._spelled_out() if self.overlay else ():
                 self.overlay.evict(addr, addr + len(memory))
-            if state.depth and pieces.start >= self._fresh and not data.max():
+            if bounded and pieces.start >= self._fresh and not data.max():
                 self.team._note(pieces.start, len(data))  # Fresh space reads as zeros already.
                 continue
             self.team._note(pieces.start, len(data), zlib.crc32(data.data))
             self._fresh = max(self._fresh, pieces.stop)
             self._alike_bytes += len(data)
-            waits = self._alike_bytes < _ALIKE_BYTES and state.depth
+            waits = self._alike_bytes < _ALIKE_BYTES and bounded
             self._alike.append(pieces.over(data.copy() if waits else data))
             if not waits:
                 self._settle()
 
     def at_boundary(self) -> None:
-        if self._alike:
+        if self._alike or self.must_compare:
             self.attempt(self._settle)
         self._fresh = self.file.eoa
 
     def _settle(self) -> None:
         """Collective. It cannot wait: a rank may next write its own data over this."""
         alike, self._alike, self._alike_bytes = self._alike, [], 0
+        self.must_compare = False
         with self.together("storing data that all ranks give"):
             pass
         with self.together("the end of storing data that all ranks give"):
             if self.team.rank == 0:
                 self._write_alone(alike)
 
-    def zero(self, start: int, size: int) -> None:
-        zeros = np.zeros(min(size, _ALIKE_BYTES), np.uint8)
-        for addr in range(start, start + size, _ALIKE_BYTES):
-            self.write(MemType.DRAW, addr, zeros[: start + size - addr])
+    def zero_if_reused(self, thing: Any, holes: Integers, raw_writes_before: int) -> None:
+        """HDF5 does not fill a contiguous dataset, and a hole still has its old bytes."""
+        unfilled = self.raw_writes == raw_writes_before and isinstance(thing, h5py.h5d.DatasetID)
+        start = thing.get_offset() if len(holes) and unfilled else None
+        if start is not None and ((holes[:, 0] <= start) & (start < holes.sum(axis=1))).any():
+            size = thing.get_storage_size()
+            zeros = np.zeros(min(size, _ALIKE_BYTES), np.uint8)
+            for addr in range(start, start + size, _ALIKE_BYTES):
+                self.write(MemType.DRAW, addr, zeros[: start + size - addr])
 
     # Free space
 
@@ -274,8 +337,7 @@ class ParallelStore(Store):
         if self.file.closed or self.team._diverged:
             raise self.failure or MismatchError("the file can only be closed")
         with self.failing(), self.team.step(name):
-            if self.failure is not None:
-                raise self.failure
+            self.require_sound()
             known = len(state.errors)
             try:
                 yield
@@ -284,6 +346,7 @@ class ParallelStore(Store):
                     raise state.errors[known]
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        self.drain("flush")
         self.commit("flush", sync=sync)
 
     def commit(
@@ -330,6 +393,8 @@ class ParallelStore(Store):
         if self._file_id is None:  # It never opened, so nothing is committed.
             super().close()
             return
+        while self.blocks:
+            self.abandon(self.blocks.popitem()[1])
         self._note_metadata()
         self.close_file(self._write_metadata)
 

@@ -26,8 +26,6 @@ class Session:
         self.follows_links = False
         # Whether the caller left the chunk cache to us.
         self.chooses_cache = True
-        # The collective blocks that this rank is in, by dataset.
-        self.blocks: dict[Any, Any] = {}
         # Our class for each of h5py's.
         self._classes = classes
         # A collective close cannot be left to the last object that happens to be dropped.
@@ -50,8 +48,8 @@ class Session:
     def run(self, method: Callable[..., Any], owner: object, arguments: Any, keywords: Any) -> Any:
         store = self.store
         # Inside a collective block, a failure waits for the end, where all ranks hear of it.
-        if store.failure is not None and store.users and not self.blocks:
-            raise store.failure
+        if store.users and not store.blocks:
+            store.require_sound()
         store.at_boundary()
         try:
             return self.adopt(method(owner, *arguments, **keywords))
@@ -86,8 +84,8 @@ class Session:
                     store.leaving, store.publish = None, False
                     if not store.users:
                         _exit.unregister(self)
-            if store.users and store.failure is not None and error is None:
-                raise store.failure
+            if error is None and (store.users or store.untold):
+                store.require_sound()
 
         call(self, close)
 

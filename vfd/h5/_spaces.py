@@ -90,10 +90,10 @@ def whole_size(memory_space: int, file_space: int) -> int:
 
 def pieces_of(
     memory_space: int, file_space: int, addr: int, itemsize: int, buffer: int
-) -> Pieces | None:
+) -> list[Pieces]:
     """One entry of a selection callback."""
     if not hdf5.H5Sget_select_npoints(file_space):
-        return None
+        return []
     extent = extent_of(memory_space)
     memory = region(buffer, prod(extent) * itemsize)
     in_file = _layout(file_space, extent_of(file_space), itemsize)

@@ -41,7 +41,10 @@ class Store:
         self.file = file
         self.eof = file.eoa
         self.failure: BaseException | None = None
+        self.untold = False
         self.overlay = Overlay()
+        # The collective blocks that this rank is in, by dataset.
+        self.blocks: dict[Any, Any] = {}
         self.users = 0
         # Kept alive, so that at exit it closes even a file that only low-level ids hold open.
         self.last_session: object = None
@@ -65,8 +68,14 @@ class Store:
                 action(*arguments)
             except BaseException as error:
                 self.failure = error
-                if state.depth:  # Else the next call raises it.
+                self.untold = not state.depth  # Then the next call raises it.
+                if state.depth:
                     state.report(error)
+
+    def require_sound(self) -> None:
+        if self.failure is not None:
+            self.untold = False
+            raise self.failure
 
     def configure(self, access_list: Any) -> None:
         """Adjust the file access list before HDF5 opens the file."""
@@ -75,8 +84,7 @@ class Store:
         """HDF5 has opened the file."""
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
-        if self.failure is not None:
-            raise self.failure
+        self.require_sound()
         flush_hdf5()
         if sync:
             self.attempt(self.file.flush)
@@ -86,6 +94,10 @@ class Store:
 
     def closing(self) -> AbstractContextManager[None]:
         """Surrounds HDF5's closing of the file."""
+        return nullcontext()
+
+    def low_level_write(self) -> AbstractContextManager[None]:
+        """Surrounds a write to an unfiltered dataset that bypassed our classes."""
         return nullcontext()
 
     def set_eoa(self, eoa: int) -> None:
@@ -152,8 +164,7 @@ class Store:
     def close_file(self, last_work: Callable[[], None] | None) -> None:
         def finish() -> None:
             with self.file._team.step("close: earlier writes"):
-                if self.failure is not None:
-                    raise self.failure
+                self.require_sound()
             if last_work:
                 last_work()
 
