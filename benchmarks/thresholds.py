@@ -2,12 +2,14 @@
 
 import tempfile
 import time
+import timeit
 from unittest import mock
 
 import numpy as np
 from mpi4py import MPI
 
 import vfd
+from vfd.h5 import _callbacks
 from vfd_drivers import _rules
 
 COMM = MPI.COMM_WORLD
@@ -99,3 +101,17 @@ per_stripe = [
     (count, (1 << 15) // count, (1 << 16) // count, count * 256) for count in (64, 512, 4096)
 ]
 compare("PIECES_PER_STRIPE: symbolic / spelled out", STRIPES, per_stripe, striped)
+
+
+def chunked_read(rows, few_pieces):
+    """Seconds for 64 chunks, each of which is `rows` pieces."""
+    rule = mock.patch.object(_callbacks, "FEW_PIECES", few_pieces)
+    with rule, vfd.h5.File("f", "w", driver="memory") as file:
+        dataset = file.create_dataset("d", data=np.ones((rows, 64 * 8)), chunks=(rows, 8))
+        return min(timeit.repeat(lambda: dataset[...], number=1, repeat=5))
+
+
+if COMM.rank == 0:
+    ratios = {n: chunked_read(n, HUGE) / chunked_read(n, 0) for n in (64, 256, 1024, 4096)}
+    found = [f"{rows}: {ratio:.2f}" for rows, ratio in ratios.items()]
+    print(f"FEW_PIECES: HDF5's vectors / symbolic, read: {', '.join(found)}")

@@ -43,11 +43,14 @@ class SievedHandle(_sieve.Storage):
             _rules.worth_merging(request, self.team.size),
         )
         if exchanged:
-            exchange(self.team, request, self._read if reading else self._own, reading=reading)
+            self.exchange(request, reading=reading)
         elif merged and not fine:
             self.merge(request, reading=reading)
         else:
             self.alone(request, reading=reading)
+
+    def exchange(self, request: Request, *, reading: bool) -> None:
+        exchange(self.team, request, self._read if reading else self._own, reading=reading)
 
     def merge(self, request: Request, *, reading: bool) -> None:
         """A collective transfer of coarse pieces, for a back end that can merge those."""

@@ -11,7 +11,7 @@ COLLECTIVE = "^[A-DFH].*collective$|^G shared|^E holes"
 
 
 class TestPosix(Conformance):
-    driver, ranks = "posix", (1, 2, 3, 4)
+    driver, ranks = "posix", (2,)
 
 
 class TestMpio(Conformance):
@@ -19,21 +19,26 @@ class TestMpio(Conformance):
 
 
 class TestOneSubfile(Conformance):
-    driver, ranks = striped(subfile_count=1), (1, 3)
+    driver, ranks = striped(subfile_count=1), (2,)
 
 
 class TestSeveralSubfiles(Conformance):
-    driver, ranks = striped(concentrators=2), (2, 4)
+    driver, ranks = striped(concentrators=2), (3,)
+
+
+@pytest.mark.slow
+class TestPosixOnTheOtherRanks(TestPosix):
+    ranks = (1, 3, 4)
 
 
 @pytest.mark.slow
 class TestOneSubfileOnTheOtherRanks(TestOneSubfile):
-    ranks = (2, 4)
+    ranks = (1, 3, 4)
 
 
 @pytest.mark.slow
 class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
-    ranks = (1, 3)
+    ranks = (1, 2, 4)
 
 
 @pytest.mark.slow

@@ -3,7 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from helpers import get, script, stock_contents, succeeds
+from helpers import get, names, script, stock_contents, succeeds
+
+import vfd
 
 START = """
         import sys, time, helpers, vfd
@@ -127,3 +129,39 @@ def test_two_nodes_get_a_concentrator_each(tmp_path):
     for per_node in (1, 2):
         assert len(list(tmp_path.glob(f"f{per_node}*_of_*"))) == 2 * per_node
         assert get(tmp_path / f"f{per_node}")[::1000] == bytes(range(4))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name, victim", [("mpio", 0), ("subfiling", 1)])
+def test_killing_a_rank_of_a_staged_checkpoint(tmp_path, name, victim):
+    code = """
+        import itertools, os
+        name, victim, last = sys.argv[1], *map(int, sys.argv[2:])
+        agree, steps = vfd.Team._agree, itertools.count()
+
+        def agree_or_die(*arguments, **keywords):
+            if next(steps) == last and comm.rank == victim:
+                os.kill(os.getpid(), 9)
+            return agree(*arguments, **keywords)
+
+        vfd.Team._agree = agree_or_die
+        with vfd.h5.File("f", "w", driver=helpers.driver_named(name), comm=comm, staged=True) as f:
+            f.create_dataset("d", (2, 900), "i8")[comm.rank] = last
+        comm.rank or print(next(steps))
+    """
+
+    def write(last):
+        result = script(START + code, name, victim, last, ranks=2, cwd=tmp_path)
+        with vfd.h5.File(tmp_path / "f") as file:
+            (value,) = set(file["d"][...].flat)
+        return result, value
+
+    result, value = write(-1)
+    steps, files, replaced = int(succeeds(result)), len(names(tmp_path)), []
+    for last in sorted({*range(5, steps, 8), *range(steps - 4, steps)}):
+        before, (result, value) = value, write(last)
+        assert result.status != 0 and value in (before, last)
+        replaced.append(value == last)
+    assert not replaced[0] and replaced[-1]
+    succeeds(write(-2)[0])
+    assert len(names(tmp_path)) == files

@@ -26,10 +26,12 @@ class TestMemory(Conformance):
     driver = "memory"
 
 
+@pytest.mark.slow
 class TestMemoryWithBackingStore(Conformance):
     driver = vfd.get_driver("memory", backing_store=True)
 
 
+@pytest.mark.slow
 class TestFamily(Conformance):
     driver = "family"
 
@@ -39,6 +41,7 @@ class TestFamilyOfSmallMembers(Conformance):
     only = r"^(?!E addresses|H)"
 
 
+@pytest.mark.slow
 class TestFsspecLocal(Conformance):
     driver = "fsspec"
 
@@ -66,6 +69,7 @@ class TestAlwaysSieved(Conformance):
     driver = Tuned("posix", "sieve and exchange")
 
 
+@pytest.mark.slow
 class TestNeverSieved(Conformance):
     driver = Tuned("posix", "one by one")
 

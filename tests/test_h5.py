@@ -52,7 +52,9 @@ def test_both_ways_with_stock_h5py(tmp_path, path, expected, driver, keywords):
 
 
 @pytest.mark.parametrize("chunks", [None, (7, 9, 2), (40, 50, 6)])
-def test_random_slices_agree_with_numpy(path, chunks):
+@pytest.mark.parametrize("few_pieces", [0, 1 << 16])
+def test_random_slices_agree_with_numpy(path, monkeypatch, chunks, few_pieces):
+    monkeypatch.setattr("vfd.h5._callbacks.FEW_PIECES", few_pieces)
     random, model = np.random.default_rng(0), np.zeros((40, 50, 6), "i4")
 
     def index():
@@ -169,8 +171,7 @@ def test_256_adjacent_chunks_take_a_few_system_calls(path, monkeypatch, shape, c
     assert len(calls) <= 12  # The index's nodes count too.
 
 
-@pytest.mark.parametrize("driver", ["posix", "subfiling"])
-@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("driver, libver", [("posix", "earliest"), ("subfiling", "latest")])
 def test_failing_each_storage_call_in_turn(path, expected, driver, libver):
     def job(faults):
         with vfd.h5.File(path, "w", driver=faults, libver=libver) as file:

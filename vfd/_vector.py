@@ -127,12 +127,14 @@ class Vector(Pieces):
     def _merged(cls, vectors: Sequence[Vector]) -> Vector:
         if len(vectors) == 1:
             return vectors[0]
+        types = [vector.types for vector in vectors if vector.types is not None]
         memory, starts = spanning([vector._memory for vector in vectors])
         return cls._unchecked(
             np.concatenate([vector.addrs for vector in vectors]),
             np.concatenate([vector.sizes for vector in vectors]),
             memory,
             np.concatenate([v._offsets + at for v, at in zip(vectors, starts, strict=True)]),
+            np.concatenate(types) if len(types) == len(vectors) else None,
         )._sorted()
 
     @classmethod

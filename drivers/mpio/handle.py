@@ -96,6 +96,10 @@ class MpioHandle(SievedHandle):
 
     def merge(self, request: Request, *, reading: bool) -> None:
         """Leave the merging to MPI-IO, which knows the file system."""
+        if self._mpi.get_vendor()[0] == "Open MPI":
+            # Its collective write reports the full count, and no error, after the disk refused it.
+            self.exchange(request, reading=reading)
+            return
         with self.team.step("mpio: the size"):
             size = self.size() if self.team.rank == 0 else 0
             self._width = self._width or self._merging_width()

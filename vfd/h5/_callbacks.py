@@ -184,7 +184,7 @@ def _spelled_out_by_hdf5(
     translate = (
         hdf5.H5FDread_vector_from_selection if reading else hdf5.H5FDwrite_vector_from_selection
     )
-    step = BATCH_PIECES // most
+    step = max(1, BATCH_PIECES // most)
     for first in range(0, count, step):
         rows = table[:, first : first + step]
         translate(handle, kind, transfer, rows.shape[1], *(row.ctypes.data for row in rows))

@@ -57,3 +57,21 @@ class Overlay:
             for addr, data in zip(self._starts[met], self._data[met], strict=True):
                 for inside in pieces.within(addr, addr + len(data)):
                     inside.copy_from(np.frombuffer(data, np.uint8), addr)
+
+    def changed_by(self, request: Sequence[Pieces]) -> list[Pieces]:
+        """The bytes of a write that differ from those held here, or that are not held."""
+        changes: list[Pieces] = []
+        for vector in Vector.batches(request):
+            new = vector.pack()
+            old = ~new
+            self.show_in([vector.over(old)])
+            edges = np.flatnonzero(np.diff(new != old, prepend=False, append=False))
+            ends = np.cumsum(vector.sizes)
+            cuts = np.union1d(edges, ends)
+            firsts = np.append(0, cuts[:-1])
+            keep = (firsts < cuts) & (edges.searchsorted(firsts, "right") % 2 == 1)
+            firsts, sizes = firsts[keep], (cuts - firsts)[keep]
+            shifts = vector.addrs + vector.sizes - ends
+            addrs = firsts + shifts[ends.searchsorted(firsts, "right")]
+            changes += [Vector._unchecked(addrs, sizes, new, firsts)] if len(addrs) else []
+        return changes

@@ -1,61 +1,26 @@
-"""h5py's classes in a file that several ranks write: which calls are alike, and which are own."""
+"""Groups and attributes in a file that several ranks write."""
 
 from __future__ import annotations
 
-import itertools
 import posixpath
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cached_property, partial
-from math import prod
 from typing import Any
 
 import h5py
-import numpy as np
-from h5py import h5d, h5o
+from h5py import h5o
 from h5py._hl import dims
 
-from .._pieces import Pieces
-from . import _library as hdf5
 from . import _objects
-from ._chunks import ChunkWriter, fill_chunk
-from ._guard import call, guarded, state
-from ._parallel_store import ParallelStore, Writes
-
-# HDF5 keeps a selection whole through a type conversion only if it fits this buffer.
-_CONVERSION_BYTES = 1 << 30
-
-
-def _store_of(owner: Any) -> ParallelStore:
-    store: ParallelStore = owner._session.store
-    return store
-
-
-def _alike(method: Callable[..., Any], how: Writes = Writes.HELD) -> Callable[..., Any]:
-    """A call that all ranks make alike. If it stores data at once, it may reuse space."""
-
-    def noted(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        store = _store_of(self)
-        if how is Writes.ALIKE:
-            store.before_allocating()
-        _note(self, method.__name__, arguments, keywords)
-        with store.writes(how):
-            return method(self, *arguments, **keywords)
-
-    return guarded(noted)
-
-
-def _note(owner: Any, name: str, arguments: Any, keywords: dict[str, Any]) -> None:
-    where = h5py.h5i.get_name(owner._id)
-    prefix = "attrs." if isinstance(owner, h5py.AttributeManager) else ""
-    _store_of(owner).journal.add(prefix + name, where and owner._d(where), arguments, keywords)
+from ._alike import alike, note, store_of
+from ._guard import guarded
+from ._parallel_dataset import Dataset
+from ._parallel_store import Writes
 
 
 class Group(_objects.Group):
-    create_group = _alike(h5py.Group.create_group)
-    create_virtual_dataset = _alike(h5py.Group.create_virtual_dataset)
-    move = _alike(h5py.Group.move)
-    __setitem__ = _alike(h5py.Group.__setitem__, Writes.ALIKE)
+    create_group = alike(h5py.Group.create_group)
+    create_virtual_dataset = alike(h5py.Group.create_virtual_dataset)
+    move = alike(h5py.Group.move)
+    __setitem__ = alike(h5py.Group.__setitem__, Writes.ALIKE)
 
     @guarded
     def create_dataset(self, name: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -64,9 +29,9 @@ class Group(_objects.Group):
             raise NotImplementedError(
                 "external storage bypasses the driver, so ranks cannot share it; leave it out"
             )
-        store = _store_of(self)
+        store = store_of(self)
         holes, writes = store.before_allocating(), store.raw_writes
-        _note(self, "create_dataset", (name, *arguments), keywords)
+        note(self, "create_dataset", (name, *arguments), keywords)
         with store.writes(Writes.ALIKE):
             created = h5py.Group.create_dataset(self, name, *arguments, **keywords)
             store.zero_if_reused(created.id, holes, writes)
@@ -78,13 +43,13 @@ class Group(_objects.Group):
     def copy(
         self, source: Any, dest: Any, name: Any = None, *options: Any, **keywords: Any
     ) -> None:
-        store = _store_of(self)
+        store = store_of(self)
         store.drain("copy")
         target = dest if isinstance(dest, h5py.Group) else self
         if not self._session.owns(target.file.id):
             _objects.Group.copy(self, source, dest, name, *options, **keywords)
             return
-        _alike(h5py.Group.copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
+        alike(h5py.Group.copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
         origin = source if isinstance(source, h5py.HLObject) else self[source]
         path = dest if target is not dest else name or posixpath.basename(origin.name)
         store.open_everything(target.id, self._e(path))
@@ -95,11 +60,11 @@ class Group(_objects.Group):
 
     @guarded
     def __delitem__(self, name: Any) -> None:
-        _note(self, "del", (name,), {})
+        note(self, "del", (name,), {})
         hard = isinstance(self.get(name, getlink=True), h5py.HardLink)
         target = [h5o.open(self.id, self._e(name))] if hard else []
         h5py.Group.__delitem__(self, name)
-        _store_of(self).deleted += target
+        store_of(self).deleted += target
 
 
 def _refuse_own_cache(keywords: dict[str, Any]) -> None:
@@ -112,188 +77,15 @@ def _refuse_own_cache(keywords: dict[str, Any]) -> None:
         keywords.pop(name, None)
 
 
-class _Block:
-    """What a rank has written to one dataset since its collective block began."""
-
-    def __init__(self, chunks: ChunkWriter | None) -> None:
-        self.queue: list[Pieces] = []
-        self.chunks = chunks
-
-
-class Dataset(_objects.Dataset):
-    __module__ = _objects.Dataset.__module__
-
-    make_scale = _alike(h5py.Dataset.make_scale)
-
-    @property
-    def _block(self) -> _Block | None:
-        # By object, not by Python wrapper: h5netcdf makes a new one for every access.
-        blocks = _store_of(self).blocks
-        return blocks.get(self.id) if blocks else None
-
-    @cached_property
-    def _is_shared(self) -> bool:
-        """Whether its values are metadata, or point into it. All ranks then write them alike."""
-        if self._dcpl.get_layout() == h5d.VIRTUAL or self._dcpl.get_external_count():
-            raise NotImplementedError(
-                f"{self.name!r} is stored in other files, which ranks cannot write through this "
-                "one; write to those files"
-            )
-        return bool(self.dtype.hasobject or self._dcpl.get_layout() == h5d.COMPACT)
-
-    @property
-    def _needs_owners(self) -> bool:
-        """Whether writing a chunk may allocate it, which only all ranks together can do."""
-        if self.chunks is None or self._dcpl.get_nfilters():
-            return self.chunks is not None
-        known, key = _store_of(self).allocated, hash(self.id)
-        if key not in known:
-            known[key] = self.id.get_num_chunks() >= prod(_grid(self.shape, self.chunks))
-        return not known[key]
-
-    @guarded
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._write(key, value, partial(h5py.Dataset.__setitem__, self, key, value))
-
-    @guarded
-    def write_direct(self, source: Any, source_sel: Any = None, dest_sel: Any = None) -> None:
-        write = partial(h5py.Dataset.write_direct, self, source, source_sel, dest_sel)
-        chunked = self._block is not None and self._block.chunks is not None
-        value = source[source_sel] if chunked and source_sel is not None else source
-        self._write(... if dest_sel is None else dest_sel, value, write)
-
-    def _write(self, key: Any, value: Any, write: Callable[[], None]) -> None:
-        store, block = _store_of(self), self._block
-        if self._is_shared:
-            _note(self, "write", (key, value), {})
-            with store.writes(Writes.HELD):
-                write()
-        elif block is not None and block.chunks is not None:
-            block.chunks.add(key, value)
-        elif block is None and self._needs_owners:
-            kind = "has filters" if self._dcpl.get_nfilters() else "has chunks without space"
-            raise NotImplementedError(
-                f"{self.name!r} {kind}, so one rank cannot write it alone: "
-                "have all ranks write inside `with dataset.collective:`"
-            )
-        else:
-            hdf5.H5Pset_buffer(self._dxpl.id, _CONVERSION_BYTES, None, None)
-            known = len(state.errors)
-            with store.writes(Writes.OWN, block.queue if block else None):
-                write()
-            if block is not None and store.failure is not None:
-                del state.errors[known:]  # All ranks hear of it when the block ends.
-
-    @guarded
-    def __getitem__(self, key: Any, *arguments: Any, **keywords: Any) -> Any:
-        with self._reading(key) as source:
-            return _objects.Dataset.__getitem__(source, key, *arguments, **keywords)
-
-    @guarded
-    def read_direct(self, dest: Any, source_sel: Any = None, dest_sel: Any = None) -> None:
-        with self._reading(... if source_sel is None else source_sel) as source:
-            _objects.Dataset.read_direct(source, dest, source_sel, dest_sel)
-
-    @contextmanager
-    def _reading(self, key: Any) -> Iterator[Any]:
-        """What to read from, so that a rank sees its own writes of the block that it is in."""
-        block = self._block
-        if block is None:
-            yield self
-        elif block.chunks is None:
-            with _store_of(self).writes(Writes.ALIKE, block.queue):
-                yield self
-        else:
-            with block.chunks.preview(key) as preview:
-                yield self._session.adopt(preview)
-
-    @property
-    @contextmanager
-    def collective(self) -> Iterator[None]:
-        """All ranks enter. Each makes any number of reads and writes, which land as it ends."""
-        if self._block is not None:
-            yield
-            return
-        session, store, key = self._session, _store_of(self), self.id
-        name = f"the end of a collective block on {self.name!r}"
-        owners = call(session, lambda: not self._is_shared and self._needs_owners)
-        block = store.blocks[key] = _Block(ChunkWriter(self, store) if owners else None)
-        try:
-            yield
-        except BaseException:
-            if store.blocks.pop(key, None):
-                with suppress(Exception):  # A failure is kept, for the next call to raise.
-                    call(session, store.abandon, block)
-            raise
-        if not store.blocks.pop(key, None):
-            return  # The file was closed in the block.
-        if block.chunks is not None:
-            call(session, block.chunks.write, name)
-        else:
-            call(session, store.write_together, name, block.queue)
-
-    @guarded
-    def resize(self, size: Any, axis: int | None = None) -> None:
-        if self._block is not None:
-            raise NotImplementedError("resize a dataset outside its collective block")
-        _note(self, "resize", (size,), {} if axis is None else {"axis": axis})
-        store, old = _store_of(self), self.shape
-        new = _new_shape(old, size, axis)
-        fits = self.chunks is not None and new is not None and len(new) == len(old)
-        if not (
-            fits and all(m is None or 0 <= n <= m for n, m in zip(new, self.maxshape, strict=True))
-        ):
-            h5py.Dataset.resize(self, size, axis)  # It raises, and in its own words.
-            return
-        kept = tuple(map(min, old, new))
-        if kept != old:
-            # HDF5 frees chunks, and rewrites those at the edge, which others may still be writing.
-            with store.together(f"shrinking {self.name!r} to {kept}"):
-                pass
-            store.commit("shrinking", partial(self.id.set_extent, kept))
-        if kept != new:
-            complete = not self._needs_owners
-            store.before_allocating()
-            with store.writes(Writes.ALIKE):
-                self.id.set_extent(new)
-                store.allocated.pop(hash(self.id), None)
-                if complete and self._needs_owners and not self.dtype.hasobject:
-                    self._allocate_beyond(kept)
-
-    def _allocate_beyond(self, old: tuple[int, ...]) -> None:
-        """A dataset that a serial program made does not give its new chunks space by itself."""
-        fill, before = fill_chunk(self).tobytes(), _grid(old, self.chunks)
-        for index in itertools.product(*map(range, _grid(self.shape, self.chunks))):
-            if any(i >= n for i, n in zip(index, before, strict=True)):
-                self.id.write_direct_chunk(tuple(np.multiply(index, self.chunks).tolist()), fill)
-        _store_of(self).allocated[hash(self.id)] = True
-
-    def flush(self) -> None:
-        self.file.flush()
-
-    def refresh(self) -> None:
-        """Nothing is cached that another rank could have changed."""
-
-
-def _grid(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[int]:
-    return [-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)]
-
-
-def _new_shape(old: tuple[int, ...], size: Any, axis: int | None) -> Any:
-    if axis is None:
-        return tuple(map(int, size))
-    return (*old[:axis], int(size), *old[axis + 1 :]) if 0 <= axis < len(old) else None
-
-
 class AttributeManager(_objects.AttributeManager):
-    create = _alike(h5py.AttributeManager.create)
-    modify = _alike(h5py.AttributeManager.modify)
-    __delitem__ = _alike(h5py.AttributeManager.__delitem__)
+    create = alike(h5py.AttributeManager.create)
+    modify = alike(h5py.AttributeManager.modify)
+    __delitem__ = alike(h5py.AttributeManager.__delitem__)
 
 
 class DimensionProxy(_objects.DimensionProxy):
-    attach_scale = _alike(dims.DimensionProxy.attach_scale)
-    detach_scale = _alike(dims.DimensionProxy.detach_scale)
+    attach_scale = alike(dims.DimensionProxy.attach_scale)
+    detach_scale = alike(dims.DimensionProxy.detach_scale)
 
 
 CLASSES: dict[type, type] = _objects.CLASSES | {

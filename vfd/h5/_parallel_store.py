@@ -25,6 +25,7 @@ from .._pieces import Pieces
 from .._vector import MAX_ADDRESS, Vector
 from . import _library as hdf5
 from ._guard import state
+from ._holes import Holes
 from ._journal import Journal
 from ._metadata import marked_closed, without_times
 from ._overlay import Overlay
@@ -69,7 +70,6 @@ class ParallelStore(Store):
         self._alike_bytes = 0
         self.must_compare = False  # Even if this rank's data turns out to be all zeros.
         self._fresh = MAX_ADDRESS  # Nothing has been written from here on.
-        self._free_at_commit = np.empty((0, 2), np.int64)
         self._seen = Overlay()
 
     def configure(self, access_list: Any) -> None:
@@ -82,9 +82,8 @@ class ParallelStore(Store):
 
     def opened(self, file_id: Any) -> None:
         self._file_id, self._writes, self._may_shrink = file_id, Writes.ALIKE, False
-        created = file_id.get_create_plist()
-        self.user_block = created.get_userblock()
-        self._paged = created.get_file_space_strategy()[0] == h5py.h5f.FSPACE_STRATEGY_PAGE
+        self._holes = Holes(file_id)
+        self.user_block = self._holes.user_block
         self.commit("open")
         if self.file.mode == "r+":
             with self.failing():
@@ -181,7 +180,8 @@ class ParallelStore(Store):
         elif self._writes is Writes.ALIKE:
             self.attempt(self._write_alike, request)
         elif self._writes is Writes.OWN:
-            self.attempt(self._write_own, self._changed(request) if self._seen else request)
+            # To write some fields, HDF5 rewrites whole elements. The others may be another rank's.
+            self.attempt(self._write_own, self._seen.changed_by(request) if self._seen else request)
 
     def truncate(self) -> None:
         """A commit does this, and the flush."""
@@ -190,25 +190,6 @@ class ParallelStore(Store):
         pass
 
     # A rank's own data
-
-    def _changed(self, request: Sequence[Pieces]) -> list[Pieces]:
-        """To write some fields, HDF5 reads and rewrites whole elements. Keep only the changes."""
-        changes: list[Pieces] = []
-        for vector in Vector.batches(request):
-            new = vector.pack()
-            old = ~new
-            self._seen.show_in([vector.over(old)])
-            edges = np.flatnonzero(np.diff(new != old, prepend=False, append=False))
-            ends = np.cumsum(vector.sizes)
-            cuts = np.union1d(edges, ends)
-            firsts = np.append(0, cuts[:-1])
-            keep = (firsts < cuts) & (edges.searchsorted(firsts, "right") % 2 == 1)
-            firsts, sizes = firsts[keep], (cuts - firsts)[keep]
-            addrs = (vector.addrs + vector.sizes - ends)[
-                ends.searchsorted(firsts, "right")
-            ] + firsts
-            changes += [Vector._unchecked(addrs, sizes, new, firsts)] if len(addrs) else []
-        return changes
 
     def _write_own(self, request: Sequence[Pieces]) -> None:
         large = all(pieces.nbytes >= pieces.count * LARGE_PIECE for pieces in request)
@@ -296,27 +277,14 @@ class ParallelStore(Store):
 
     # Free space
 
-    def free_sections(self) -> Integers:
-        """The (address, size) of each hole that HDF5 may put raw data in, by address."""
-        file_id, kind = self._file_id, MemType.DEFAULT if self._paged else MemType.DRAW
-        sections = np.empty((hdf5.H5Fget_free_sections(file_id.id, kind, 0, None), 2), np.int64)
-        if len(sections):
-            hdf5.H5Fget_free_sections(file_id.id, kind, len(sections), sections.ctypes.data)
-            sections[:, 0] += self.user_block
-        return sections[np.argsort(sections[:, 0])]
-
     def before_allocating(self) -> Integers:
         """Make it safe to reuse any hole, and return the holes. Collective if it must commit."""
-        holes = self.free_sections()
-        if len(holes):
-            starts, sizes = holes[holes[:, 0] < self.committed].T
-            known = np.vstack([(-1, 0), self._free_at_commit])
-            ends = known.sum(axis=1)[known[:, 0].searchsorted(starts, "right") - 1]
-            if (np.minimum(starts + sizes, self.committed) > ends).any():
-                self.commit("reusing space")  # The file on disk still has something there.
-                return self.free_sections()
-            for start, size in holes.tolist() if self.overlay else ():
-                self.overlay.evict(start, start + size)
+        holes = self._holes.now()
+        if self._holes.opened_since_commit(holes, self.committed):
+            self.commit("reusing space")  # The file on disk still has something there.
+            return self._holes.now()
+        for start, size in holes.tolist() if self.overlay else ():
+            self.overlay.evict(start, start + size)
         return holes
 
     # Collective steps
@@ -361,7 +329,7 @@ class ParallelStore(Store):
         with self.failing():
             self._write_metadata()
             self.file.flush(sync=sync)
-        self._free_at_commit = self.free_sections()
+        self._holes.committed()
         self.allocated.clear()
         self.journal.entries.clear()
 
