@@ -1,6 +1,7 @@
 """Several ranks write one HDF5 file on the stock h5py wheel."""
 
 import errno
+import json
 import os
 import subprocess
 import time
@@ -370,6 +371,15 @@ def test_no_write_of_a_block_is_dropped_silently(comm, folder):
         with pytest.raises(NotImplementedError, match="outside"), dataset.collective:
             dataset[comm.rank] = 1
             file.flush()
+
+
+@mpi(2)
+def test_the_fill_of_many_chunks_is_one_call(comm, folder):
+    with create(comm, folder, "log") as file:
+        assert file.create_dataset("d", (900,), "i4", chunks=(3,), fillvalue=7)[-1] == 7
+    calls = map(json.loads, (folder / "f.h5.log").read_text().splitlines())
+    raw_writes = [c for c in calls if c["type"] == "DRAW" and c["operation"].startswith("write")]
+    assert [call["pieces"] for call in raw_writes] == [300]
 
 
 @mpi(2)

@@ -200,8 +200,9 @@ class ParallelStore(Store):
             self._queue += [pieces.over(pieces.pack()) for pieces in request]
 
     def _write_alone(self, queue: list[Pieces]) -> None:
-        for pieces in queue:
-            self.move("write", MemType.DRAW, [pieces])
+        # In one call, unless some overlap: then in order, so that the last write wins.
+        for request in [queue] if first_overlap(queue) is None else [[pieces] for pieces in queue]:
+            self.move("write", MemType.DRAW, request)
         queue.clear()
 
     def abandon(self, block: Any) -> None:
@@ -223,7 +224,7 @@ class ParallelStore(Store):
     def write_together(self, name: str, queue: list[Pieces]) -> None:
         """Collective: the end of a collective block."""
         if first_overlap(queue) is not None:
-            self.attempt(self._write_alone, queue)  # In order, so that the last write wins.
+            self.attempt(self._write_alone, queue)
         with self.together(name):
             pass
         with self.failing():
