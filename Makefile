@@ -8,6 +8,10 @@ SEED ?= 0
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 MPIEXEC := $(BIN)/mpiexec $(if $(filter openmpi,$(MPI)),--oversubscribe --allow-run-as-root)
+# By class, since a conformance class runs its suite once. The MPI tests fill the cores themselves.
+ON_TWO_CORES := -n 2 --dist loadscope
+# The tests start hundreds of processes, which would each compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-tools lint bench soak clean
 
@@ -16,10 +20,12 @@ demo: $(READY)
 	$(MPIEXEC) -n 3 $(BIN)/python examples/demo.py read build/demo
 
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/pytest tests $(ON_TWO_CORES)
+	$(BIN)/pytest testpar
 
 test-slow: $(READY)
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow tests $(ON_TWO_CORES)
+	$(BIN)/pytest -m slow testpar
 
 # Needs HDF5's h5dump and h5fuse on PATH.
 test-tools: $(READY)
@@ -38,7 +44,7 @@ soak: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[$(MPI),dev]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$(MPI),dev]"
 	touch $@
 
 clean:

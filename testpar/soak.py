@@ -15,6 +15,8 @@ from vfd.testing._runner import run_jobs
 from vfd.testing._trial import Trial
 
 PER_LAUNCH = 20
+# A filtered dataset of 10,000 tiny chunks takes minutes through concentrators that share two cores.
+TIME_LIMIT = 900
 
 
 def job(seed):
@@ -48,7 +50,7 @@ def main():
     for launch in itertools.count(given.seed // PER_LAUNCH):
         ranks, first = 2 + launch % 7, max(given.seed, launch * PER_LAUNCH)
         seeds = range(first, (launch + 1) * PER_LAUNCH if given.minutes else first + 1)
-        for outcome in run_jobs({f"seed {seed}": job(seed) for seed in seeds}, ranks, 120):
+        for outcome in run_jobs({f"seed {seed}": job(seed) for seed in seeds}, ranks, TIME_LIMIT):
             passed, failed = passed + (outcome.status == "passed"), failed + bool(outcome.detail)
             if outcome.detail:
                 print(f"FAILED {outcome.name} on {ranks} ranks\n{outcome.detail}", flush=True)

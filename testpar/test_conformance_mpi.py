@@ -10,35 +10,32 @@ from vfd.testing import Conformance
 COLLECTIVE = "^[A-DFH].*collective$|^G shared|^E holes"
 
 
-class TestPosix(Conformance):
-    driver, ranks = "posix", (2,)
-
-
 class TestMpio(Conformance):
-    driver, ranks = "mpio", (None, 1, 2, 3, 4)
-
-
-class TestOneSubfile(Conformance):
-    driver, ranks = striped(subfile_count=1), (2,)
+    driver, ranks = "mpio", (None, 2, 3)
 
 
 class TestSeveralSubfiles(Conformance):
-    driver, ranks = striped(concentrators=2), (3,)
+    driver, ranks = striped(concentrators=2), (2,)
 
 
 @pytest.mark.slow
-class TestPosixOnTheOtherRanks(TestPosix):
-    ranks = (1, 3, 4)
-
-
-@pytest.mark.slow
-class TestOneSubfileOnTheOtherRanks(TestOneSubfile):
-    ranks = (1, 3, 4)
+class TestMpioOnTheOtherRanks(TestMpio):
+    ranks = (1, 4)
 
 
 @pytest.mark.slow
 class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
-    ranks = (1, 2, 4)
+    ranks = (1, 3, 4)
+
+
+@pytest.mark.slow
+class TestOneSubfile(Conformance):
+    driver, ranks = striped(subfile_count=1), (1, 2, 3, 4)
+
+
+@pytest.mark.slow
+class TestPosix(Conformance):
+    driver, ranks = "posix", (1, 2, 3, 4)
 
 
 @pytest.mark.slow

@@ -2,10 +2,8 @@
 
 import errno
 import fcntl
-import gc
 import io
 import os
-import threading
 import zipfile
 from dataclasses import dataclass
 
@@ -155,16 +153,19 @@ def test_a_file_that_is_dropped_or_left_open_is_closed(tmp_path):
 
 @pytest.mark.parametrize("driver", ["posix", "subfiling"])
 def test_nothing_is_left_after_3000_opens(tmp_path, driver):
-    def held():
-        gc.collect()
-        return len(os.listdir("/proc/self/fd")), threading.active_count(), h5py.h5f.get_obj_count()
-
-    with vfd.h5.File(tmp_path / "f", "w", driver=driver):
-        pass
-    before = held()
-    for _ in range(3000):
-        vfd.h5.File(tmp_path / "f").close()
-    assert held() == before
+    """In a process of its own, since other tests' connections and threads come and go."""
+    code = """
+        import gc, os, sys, threading, h5py, vfd
+        def held():
+            gc.collect()
+            return os.listdir("/proc/self/fd"), threading.active_count(), h5py.h5f.get_obj_count()
+        vfd.h5.File("f", "w", driver=sys.argv[1]).close()
+        before = held()
+        for _ in range(3000):
+            vfd.h5.File("f").close()
+        assert held() == before, (held(), before)
+    """
+    succeeds(script(code, driver, cwd=tmp_path))
 
 
 def test_serial_use_never_imports_mpi(tmp_path):
