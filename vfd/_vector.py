@@ -36,9 +36,8 @@ class Vector(Pieces):
     addrs: Integers
     types: NDArray[np.int8] | None
     _sizes: Integers | int  # One integer when all are equal, which is much faster to copy.
-    _offsets: Integers
     _memory: Bytes
-    _packed = False  # Known to lie back to back, and so not to overlap in memory.
+    _packed: bool  # Known to lie back to back from the start of the memory.
 
     def __init__(
         self,
@@ -59,18 +58,22 @@ class Vector(Pieces):
         self._sizes = _one_if_equal(_int64(lengths, "size")) if count else 0
         self.addrs = _int64(_where_sized(places, lengths), "address")
         self._memory = as_bytes(buffer)
-        self._offsets, self._packed = self._placed(offsets), offsets is None
+        self._packed = offsets is None
+        if offsets is None:
+            self._check_room()
+        else:
+            self._offsets = self._placed(offsets)
         self.types = None if types is None else _mem_types(types, count)
 
-    def _placed(self, offsets: ArrayLike | None) -> Integers:
+    def _check_room(self) -> None:
+        # A sum of floats cannot wrap around, and is exact for any real buffer.
+        equal, room = isinstance(self._sizes, int), len(self._memory)
+        total = self.nbytes if equal else int(self.sizes.sum(dtype=np.float64))
+        if total > room:
+            raise ValueError(f"the pieces need {total} bytes, but the buffer has {room}")
+
+    def _placed(self, offsets: ArrayLike) -> Integers:
         room = len(self._memory)
-        if offsets is None:
-            # A sum of floats cannot wrap around, and is exact for any real buffer.
-            equal = isinstance(self._sizes, int)
-            total = self.nbytes if equal else int(self.sizes.sum(dtype=np.float64))
-            if total > room:
-                raise ValueError(f"the pieces need {total} bytes, but the buffer has {room}")
-            return _back_to_back(self._sizes, self.count)
         given = _where_sized(_per_piece(offsets, "offsets", self.count), self.sizes)
         placed = _int64(given, "offset")
         outside = (placed < 0) | (placed > room - self.sizes)
@@ -143,14 +146,21 @@ class Vector(Pieces):
         addrs: Integers,
         sizes: Integers | int,
         memory: Bytes,
-        offsets: Integers,
+        offsets: Integers | None,
         types: NDArray[np.int8] | None = None,
     ) -> Self:
         vector = object.__new__(cls)
         vector.addrs, vector.types = addrs, types
         vector._sizes = sizes if isinstance(sizes, int) else _one_if_equal(sizes)
-        vector._memory, vector._offsets = memory, offsets
+        vector._memory, vector._packed = memory, offsets is None
+        if offsets is not None:
+            vector._offsets = offsets
         return vector
+
+    @cached_property
+    def _offsets(self) -> Integers:
+        """Those of a packed vector wait until they are needed, mostly a window at a time."""
+        return _back_to_back(self._sizes, self.count)
 
     @property
     def sizes(self) -> Integers:
@@ -202,20 +212,22 @@ class Vector(Pieces):
 
     def __getitem__(self, index: slice | NDArray[Any]) -> Vector:
         """Some of the pieces, by a slice, a mask or an array of positions."""
-        return self._unchecked(
-            self.addrs[index],
-            self._sizes if isinstance(self._sizes, int) else self._sizes[index],
-            self._memory,
-            self._offsets[index],
-            None if self.types is None else self.types[index],
-        )
+        addrs, types = self.addrs[index], None if self.types is None else self.types[index]
+        if not isinstance(self._sizes, int):
+            sizes = self._sizes[index]
+            return self._unchecked(addrs, sizes, self._memory, self._offsets[index], types)
+        if self._packed and isinstance(index, slice) and index.step is None:
+            memory = self._memory[index.indices(self.count)[0] * self._sizes :]
+            return self._unchecked(addrs, self._sizes, memory, None, types)
+        return self._unchecked(addrs, self._sizes, self._memory, self._offsets[index], types)
 
     def __repr__(self) -> str:
         return f"<vfd.Vector of {self.count} pieces, {self.nbytes} bytes>"
 
     def at(self, addrs: Integers) -> Vector:
         """The same memory at other addresses."""
-        return self._unchecked(addrs, self._sizes, self._memory, self._offsets, self.types)
+        offsets = None if self._packed else self._offsets
+        return self._unchecked(addrs, self._sizes, self._memory, offsets, self.types)
 
     def shifted(self, distance: int) -> Vector:
         return self.at(self.addrs + distance)
@@ -273,10 +285,11 @@ class Vector(Pieces):
         copy_pieces(self._memory, self._offsets, image, self.addrs - addr, self._sizes)
 
     def over(self, buffer: Bytes = NO_BYTES) -> Vector:
-        offsets = _back_to_back(self._sizes, self.count if len(buffer) else 0)
-        return self._unchecked(self.addrs, self._sizes, buffer, offsets)
+        return self._unchecked(self.addrs, self._sizes, buffer, None)
 
     def contiguous(self) -> Bytes | None:
+        if self._packed:
+            return self._memory[: self.nbytes]
         if self.count > 1 and (np.diff(self._offsets) != self.sizes[:-1]).any():
             return None
         first = int(self._offsets[0]) if self.count else 0
