@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-REPEATS = 7
+REPEATS = 15
 # A contender that has had this many seconds gets no turn after its second.
 PATIENCE = 4
 ONLY = sys.argv[2] if len(sys.argv) > 2 else ""

@@ -41,7 +41,7 @@ def work(name, shape, key, *, ghosts=0, count=1, **layout):
         if COMM.rank == 0:
             PATH.unlink(True)
 
-    contest(f"2 ranks, h5 {name}, write", {WHO: write}, remove, right, COMM, repeats=2)
+    contest(f"2 ranks, h5 {name}, write", {WHO: write}, remove, right, COMM, repeats=4)
     remove()
 
 

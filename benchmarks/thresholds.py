@@ -74,7 +74,7 @@ compare(
 compare(
     "FINE: exchange / MPI-IO, by size",
     (EXCHANGE, MERGE),
-    by_size(256, 1024, 4096, 16384),
+    by_size(256, 4096, 16384, 32768, 65536),
     "mpio",
     COMM,
 )
@@ -90,11 +90,11 @@ compare(
 compare(
     "WHOLE: MPI-IO / direct, by size",
     (MERGE, DIRECT),
-    by_size(1 << 14, 1 << 17, 1 << 20),
+    by_size(1 << 15, 1 << 17, 1 << 20),
     "mpio",
     COMM,
 )
-crowds = by_count(16, 64, 256, size=8192, step=8192)
+crowds = by_count(16, 64, 256, size=32768, step=32768)
 compare("CROWD: MPI-IO / direct, by count", (MERGE, DIRECT), crowds, "mpio", COMM)
 striped = vfd.get_driver("subfiling", stripe_size=1 << 16, subfile_count=3)
 per_stripe = [

@@ -17,10 +17,11 @@ GAP = 8 << 10
 LARGE = 32 << 10
 # Fewer pieces than this do not repay setting up a window.
 FEW = 12
-# From this many far-apart pieces on, each smaller than FINE, one system call reads a batch of them.
+# From this many far-apart pieces on, each smaller than a page, one system call reads a batch.
 BATCH = 128
+_PAGE = 4 << 10
 # Below this size, collective pieces are exchanged between the ranks.
-FINE = 4 << 10
+FINE = 32 << 10
 # A collective read is exchanged once a rank's own sieve would read this many times its bytes.
 SPREAD = 3
 # From this size on, collective pieces gain nothing from MPI-IO's merging.
@@ -48,7 +49,7 @@ def worth_sieving(request: Request) -> bool:
 
 
 def worth_batching(vector: vfd.Vector) -> bool:
-    return vector.count >= BATCH and int(vector.sizes.max()) < FINE
+    return vector.count >= BATCH and int(vector.sizes.max()) < _PAGE
 
 
 def is_fine(request: Request) -> bool:

@@ -131,7 +131,7 @@ def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
 
 @mpi(3)
 @each("driver", DRIVERS)
-@each("width", [1, 1000, 200_000])
+@each("width", [1, 5000, 200_000])
 @each("limited", ["first", "all"])
 def test_a_real_file_size_limit_reaches_all_ranks(comm, folder, driver, width, limited):
     shape = (400_000 // width, 3, width)
