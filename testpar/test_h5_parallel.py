@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import time
+from unittest import mock
 
 import h5netcdf
 import h5py
@@ -307,6 +308,27 @@ def test_copying_from_another_file(comm, folder, opener):
         for name in old:
             old.copy(name, new)
     assert stock_contents(folder / "f.h5")["gzip"] == stock_contents(folder / "old.h5")["gzip"]
+
+
+@mpi(2)
+@each("before", [0, 5])
+def test_a_copy_has_all_ranks_earlier_writes_and_no_later_ones(comm, folder, before):
+    stock_copy = h5py.Group.copy
+
+    def copy(*arguments):
+        time.sleep(0.2 * (comm.rank == 0))
+        stock_copy(*arguments)
+
+    with create(comm, folder) as file:
+        source = file.create_dataset("source", (2,), "i8")
+        if comm.rank == 0:
+            time.sleep(0.2)
+            source[0] = before
+        with mock.patch.object(h5py.Group, "copy", copy):
+            file.copy("source", "copy")
+        source[comm.rank] = 9
+    with stock(comm, folder) as file:
+        assert (file["copy"][:].tolist(), file["source"][:].tolist()) == ([before, 0], [9, 9])
 
 
 @mpi(2)

@@ -78,8 +78,7 @@ class ChunkWriter:
         """Collective."""
         store, comm = self._store, self._team.comm
         assert comm is not None
-        with store.together(name):
-            pass
+        store.wait_for_all(name)
         writers: dict[Corner, list[int]] = defaultdict(list)
         for rank, corners in enumerate(comm.allgather(list(self._patches))):
             for corner in corners:

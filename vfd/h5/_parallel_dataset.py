@@ -161,8 +161,7 @@ class Dataset(_objects.Dataset):
         kept = tuple(map(min, old, new))
         if kept != old:
             # HDF5 frees chunks, and rewrites those at the edge, which others may still be writing.
-            with store.together(f"shrinking {self.name!r} to {kept}"):
-                pass
+            store.wait_for_all(f"shrinking {self.name!r} to {kept}")
             store.commit("shrinking", partial(self.id.set_extent, kept))
         if kept != new:
             complete = not self._needs_owners

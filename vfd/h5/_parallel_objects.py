@@ -49,7 +49,10 @@ class Group(_objects.Group):
         if not self._session.owns(target.file.id):
             _objects.Group.copy(self, source, dest, name, *options, **keywords)
             return
+        # Each rank reads the source for itself, so none may write it until all have done so.
+        store.wait_for_all("copy")
         alike(h5py.Group.copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
+        store.must_compare = True
         origin = source if isinstance(source, h5py.HLObject) else self[source]
         path = dest if target is not dest else name or posixpath.basename(origin.name)
         store.open_everything(target.id, self._e(path))

@@ -225,8 +225,7 @@ class ParallelStore(Store):
         """Collective: the end of a collective block."""
         if first_overlap(queue) is not None:
             self.attempt(self._write_alone, queue)
-        with self.together(name):
-            pass
+        self.wait_for_all(name)
         with self.failing():
             self.move("write", MemType.DRAW, queue, Transfer.COLLECTIVE)
 
@@ -260,8 +259,7 @@ class ParallelStore(Store):
         """Collective. It cannot wait: a rank may next write its own data over this."""
         alike, self._alike, self._alike_bytes = self._alike, [], 0
         self.must_compare = False
-        with self.together("storing data that all ranks give"):
-            pass
+        self.wait_for_all("storing data that all ranks give")
         with self.together("the end of storing data that all ranks give"):
             if self.team.rank == 0:
                 self._write_alone(alike)
@@ -313,6 +311,10 @@ class ParallelStore(Store):
             finally:
                 if len(state.errors) > known:  # The others get the cause, not h5py's words for it.
                     raise state.errors[known]
+
+    def wait_for_all(self, name: str) -> None:
+        with self.together(name):
+            pass
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.drain("flush")
