@@ -1,5 +1,7 @@
 """Random programs that all ranks share, on a parallel file and on a serial h5py one in memory."""
 
+import time
+
 import h5py
 import numpy as np
 import pytest
@@ -47,9 +49,12 @@ class Program:
         )
 
     def run(self, steps):
+        lag = np.random.default_rng(self.comm.rank)
         with self.model:
             try:
                 for _ in range(steps):
+                    if lag.random() < 0.15:  # The others run ahead, unless a call holds them.
+                        time.sleep(0.01)
                     operation = self.pick(
                         [n for n, weight in OPERATIONS.items() for _ in range(weight)]
                     )
