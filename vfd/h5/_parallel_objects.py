@@ -49,10 +49,14 @@ class Group(_objects.Group):
         if not self._session.owns(target.file.id):
             _objects.Group.copy(self, source, dest, name, *options, **keywords)
             return
+
+        def copy(*arguments: Any, **flags: Any) -> None:
+            h5py.Group.copy(*arguments, **flags)
+            store.must_compare = True
+
         # Each rank reads the source for itself, so none may write it until all have done so.
         store.wait_for_all("copy")
-        alike(h5py.Group.copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
-        store.must_compare = True
+        alike(copy, Writes.ALIKE)(self, source, dest, name, *options, **keywords)
         origin = source if isinstance(source, h5py.HLObject) else self[source]
         path = dest if target is not dest else name or posixpath.basename(origin.name)
         store.open_everything(target.id, self._e(path))
