@@ -8,7 +8,7 @@ import pytest
 from helpers import call_on_rank
 
 import vfd
-from vfd import _team
+from vfd._ranks import team as _team
 from vfd.testing._runner import run_jobs
 from vfd_drivers import _exchange
 

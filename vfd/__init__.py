@@ -2,8 +2,11 @@
 
 from importlib import import_module as _import_module
 
-from ._driver import Access, Capabilities, Driver, OpenRequest
-from ._errors import (
+from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
+from vfd._driver.handle import Context, Handle
+from vfd._driver.registry import available_drivers, get_driver, hookimpl, register
+from vfd._driver.wrapper import Call, Wrapper, WrapperHandle
+from vfd._errors import (
     AddressError,
     DamagedError,
     DriverNotFoundError,
@@ -14,19 +17,16 @@ from ._errors import (
     RankError,
     SelectionError,
 )
-from ._file import File
-from ._handle import Context, Handle
-from ._kinds import MemType, Transfer
-from ._mpi import load_mpi
-from ._opening import access, delete, open
-from ._part import Part
-from ._pieces import Pieces
-from ._registry import available_drivers, get_driver, hookimpl, register
-from ._selection import Selection
-from ._strided import Strided
-from ._team import Team, in_rank_order, together
-from ._vector import Vector
-from ._wrapper import Call, Wrapper, WrapperHandle
+from vfd._file.file import File
+from vfd._file.opening import access, delete, open
+from vfd._ranks.mpi import load_mpi
+from vfd._ranks.team import Team, in_rank_order, together
+from vfd._request.kinds import MemType, Transfer
+from vfd._request.part import Part
+from vfd._request.pieces import Pieces
+from vfd._request.selection import Selection
+from vfd._request.strided import Strided
+from vfd._request.vector import Vector
 
 __all__ = [
     "Access", "AddressError", "Call", "Capabilities", "Context", "DamagedError", "Driver",

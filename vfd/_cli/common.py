@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .._driver import Driver
-from .._file import File
-from .._memory import Bytes
-from .._opening import driver_of
-from .._registry import get_driver
+from vfd._driver.driver import Driver
+from vfd._driver.registry import get_driver
+from vfd._file.file import File
+from vfd._file.opening import driver_of
+from vfd._request.buffers import Bytes
 
 AddParser = Callable[..., argparse.ArgumentParser]
 Options = list[tuple[str, str]]

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from .. import _opening
-from .._driver import Driver
-from .._errors import OptionError
-from .._file import File
-from .._memory import Bytes
-from .._vector import Vector
+from vfd._driver.driver import Driver
+from vfd._errors import OptionError
+from vfd._file import opening as _opening
+from vfd._file.file import File
+from vfd._request.buffers import Bytes
+from vfd._request.vector import Vector
+
 from .common import AddParser, add_options, blocks, configured, reader_of, size_text
 
 # Zeros are left out in units of this, and stay holes where the driver has them.

@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 import textwrap
 
-from .._registry import available_drivers, driver_class
+from vfd._driver.registry import available_drivers, driver_class
+
 from .common import AddParser, one_line
 
 

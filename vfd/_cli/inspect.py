@@ -5,8 +5,9 @@ import hashlib
 import json
 import os
 
-from .. import _opening
-from .._file import File
+from vfd._file import opening as _opening
+from vfd._file.file import File
+
 from .common import AddParser, add_options, blocks, one_line, print_table, reader_of, size_text
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._kinds import MemType
-from .._memory import Integers, region
-from .._pieces import BATCH_PIECES
-from .._vector import MAX_ADDRESS, Vector
+from vfd._request.buffers import Integers, region
+from vfd._request.kinds import MemType
+from vfd._request.pieces import BATCH_PIECES
+from vfd._request.vector import MAX_ADDRESS, Vector
+
 from . import _collector
 from . import _library as hdf5
 from ._guard import state

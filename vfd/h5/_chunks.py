@@ -13,7 +13,8 @@ import numpy as np
 from h5py import h5d, h5s
 from numpy.typing import NDArray
 
-from .._mpi import poll
+from vfd._ranks.mpi import poll
+
 from . import _library as hdf5
 from ._parallel_store import ParallelStore, Writes
 from ._patches import Corner, Patch, chunked_like, patches, places, scratch, select, transfer

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any, cast
 import h5py
 from h5py._objects import phil
 
-from .._driver import Driver
-from .._errors import OptionError
-from .._opening import Path, named
-from .._opening import open as open_file
-from .._registry import get_driver
-from .._team import together
+from vfd._driver.driver import Driver
+from vfd._driver.registry import get_driver
+from vfd._errors import OptionError
+from vfd._file.opening import Path, named
+from vfd._file.opening import open as open_file
+from vfd._ranks.team import together
+
 from . import _callbacks, _objects, _parallel_objects, _sharing
 from ._guard import call, guarded
 from ._parallel_store import ParallelStore

@@ -5,8 +5,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._kinds import MemType
-from .._memory import Integers
+from vfd._request.buffers import Integers
+from vfd._request.kinds import MemType
+
 from . import _library as hdf5
 
 

@@ -3,7 +3,7 @@
 import re
 import struct
 
-from .._file import File
+from vfd._file.file import File
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A version 1 object header's modification time: message type 0x12, 8 bytes, version 1.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from .._pieces import Pieces
-from .._vector import Vector
+from vfd._request.pieces import Pieces
+from vfd._request.vector import Vector
 
 
 class Overlay:

@@ -13,7 +13,8 @@ import h5py
 import numpy as np
 from h5py import h5d
 
-from .._pieces import Pieces
+from vfd._request.pieces import Pieces
+
 from . import _library as hdf5
 from . import _objects
 from ._alike import alike, note, store_of

@@ -16,13 +16,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from .._checks import first_overlap
-from .._errors import MismatchError
-from .._file import File
-from .._kinds import MemType, Transfer
-from .._memory import Bytes, Integers
-from .._pieces import Pieces
-from .._vector import MAX_ADDRESS, Vector
+from vfd._errors import MismatchError
+from vfd._file.file import File
+from vfd._request.buffers import Bytes, Integers
+from vfd._request.checks import first_overlap
+from vfd._request.kinds import MemType, Transfer
+from vfd._request.pieces import Pieces
+from vfd._request.vector import MAX_ADDRESS, Vector
+
 from . import _library as hdf5
 from ._guard import state
 from ._holes import Holes

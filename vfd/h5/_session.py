@@ -7,8 +7,9 @@ from typing import Any
 
 from h5py import h5f, h5i
 
-from .. import _exit
-from .._driver import Driver
+from vfd._driver.driver import Driver
+from vfd._ranks import exit as _exit
+
 from . import _callbacks
 from ._guard import call
 from ._sharing import release

@@ -6,8 +6,9 @@ import os
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from .. import _opening
-from .._driver import Driver
+from vfd._driver.driver import Driver
+from vfd._file import opening as _opening
+
 from ._guard import state
 from ._store import Store
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._memory import region
-from .._part import Layout, pair
-from .._pieces import Pieces
-from .._selection import Runs, c_strides
+from vfd._request.buffers import region
+from vfd._request.part import Layout, pair
+from vfd._request.pieces import Pieces
+from vfd._request.selection import Runs, c_strides
+
 from . import _library as hdf5
 
 _HYPERSLAB, _ALL = 2, 3

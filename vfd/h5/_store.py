@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from .._checks import check_ranges
-from .._file import File
-from .._kinds import MemType, Transfer
-from .._memory import Bytes
-from .._pieces import Pieces
-from .._strided import Strided
-from .._vector import Vector
+from vfd._file.file import File
+from vfd._request.buffers import Bytes
+from vfd._request.checks import check_ranges
+from vfd._request.kinds import MemType, Transfer
+from vfd._request.pieces import Pieces
+from vfd._request.strided import Strided
+from vfd._request.vector import Vector
+
 from . import _library as hdf5
 from ._guard import state
 from ._metadata import superblock_version

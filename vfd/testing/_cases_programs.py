@@ -3,8 +3,8 @@
 import numpy as np
 
 import vfd
+from vfd._request.buffers import Integers
 
-from .._memory import Integers
 from ._trial import Trial, case
 
 _LARGEST = 6000

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 import vfd
+from vfd._request.buffers import Integers
 
-from .._memory import Integers
 from ._trial import Trial, case, noise
 
 _SIZE = 5 << 19

@@ -10,7 +10,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from .._mpi import load_mpi, poll
+from vfd._ranks.mpi import load_mpi, poll
 
 # How long a failed rank waits for the others, who may be waiting for it in vain.
 _PATIENCE = 3

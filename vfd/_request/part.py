@@ -10,12 +10,12 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._errors import AddressError, SelectionError
-from ._memory import Bytes, pointer, refuse_objects, region
-from ._pieces import Pieces
-from ._selection import Grid, Runs, Selection, c_strides, runs_of
-from ._strided import Axis, Strided
-from ._vector import MAX_ADDRESS, Vector
+from vfd._errors import AddressError, SelectionError
+from vfd._request.buffers import Bytes, pointer, refuse_objects, region
+from vfd._request.pieces import Pieces
+from vfd._request.selection import Grid, Runs, Selection, c_strides, runs_of
+from vfd._request.strided import Axis, Strided
+from vfd._request.vector import MAX_ADDRESS, Vector
 
 # A first position and (count, stride) axes, or runs: both in bytes.
 Layout = tuple[int, list[tuple[int, int]]] | Runs

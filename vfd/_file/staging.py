@@ -8,9 +8,9 @@ import stat
 import zlib
 from contextlib import suppress
 
-from . import _claims
-from ._driver import Driver
-from ._lock import Lock
+from vfd._driver import claims as _claims
+from vfd._driver.driver import Driver
+from vfd._file.lock import Lock
 
 
 class Stage:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, final
 
-from ._driver import Access, Capabilities, Driver, OpenRequest
-from ._handle import Context, Handle
-from ._pieces import Pieces
-from ._registry import get_driver
-from ._vector import Vector
+from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
+from vfd._driver.handle import Context, Handle
+from vfd._driver.registry import get_driver
+from vfd._request.pieces import Pieces
+from vfd._request.vector import Vector
 
 
 @final

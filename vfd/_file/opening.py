@@ -10,16 +10,16 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from . import _claims
-from ._driver import Access, Driver, OpenRequest
-from ._errors import OptionError
-from ._file import File
-from ._handle import Handle
-from ._lock import Lock
-from ._registry import get_driver
-from ._reservation import Reservation
-from ._staging import clear_remains
-from ._team import Team, together
+from vfd._driver import claims as _claims
+from vfd._driver.driver import Access, Driver, OpenRequest
+from vfd._driver.handle import Handle
+from vfd._driver.registry import get_driver
+from vfd._errors import OptionError
+from vfd._file.file import File
+from vfd._file.lock import Lock
+from vfd._file.reservation import Reservation
+from vfd._file.staging import clear_remains
+from vfd._ranks.team import Team, together
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -10,12 +10,12 @@ from contextlib import contextmanager, suppress
 from types import TracebackType
 from typing import NoReturn, Self
 
-from . import _exit
-from ._driver import Driver
-from ._errors import MismatchError
-from ._handle import Handle
-from ._reservation import Reservation
-from ._team import Tally, Team
+from vfd._driver.driver import Driver
+from vfd._driver.handle import Handle
+from vfd._errors import MismatchError
+from vfd._file.reservation import Reservation
+from vfd._ranks import exit as _exit
+from vfd._ranks.team import Tally, Team
 
 
 class Lifetime:

@@ -11,9 +11,8 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._errors import AddressError
-from ._kinds import MemType
-from ._memory import (
+from vfd._errors import AddressError
+from vfd._request.buffers import (
     ITEM_LIMIT,
     NO_BYTES,
     Bytes,
@@ -23,7 +22,8 @@ from ._memory import (
     pointer,
     spanning,
 )
-from ._pieces import Pieces, batches
+from vfd._request.kinds import MemType
+from vfd._request.pieces import Pieces, batches
 
 MAX_ADDRESS = 2**63 - 1
 _ZEROS = np.zeros(ITEM_LIMIT, np.uint8)

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, SupportsIndex, final
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._errors import SelectionError
-from ._memory import Integers
-from ._strided import grid
-from ._vector import MAX_ADDRESS
+from vfd._errors import SelectionError
+from vfd._request.buffers import Integers
+from vfd._request.strided import grid
+from vfd._request.vector import MAX_ADDRESS
 
 
 class Grid(NamedTuple):

@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import pluggy
 
-from ._driver import Driver
-from ._errors import DriverNotFoundError, OptionError
-from ._options import converted, suggestion
+from vfd._driver.driver import Driver
+from vfd._driver.options import converted, suggestion
+from vfd._errors import DriverNotFoundError, OptionError
 
 D = TypeVar("D", bound=type[Driver])
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast, fina
 
 import numpy as np
 
-from . import _exit
-from ._errors import MismatchError, RankError
-from ._mpi import load_mpi, poll
+from vfd._errors import MismatchError, RankError
+from vfd._ranks import exit as _exit
+from vfd._ranks.mpi import load_mpi, poll
 
 if TYPE_CHECKING:
     from mpi4py import MPI

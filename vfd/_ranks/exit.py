@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from math import inf
 
-from ._mpi import load_mpi, poll
+from vfd._ranks.mpi import load_mpi, poll
 
 # How long a failed rank waits for the others, who may be stuck in the program's own barrier.
 GRACE_SECONDS = 10

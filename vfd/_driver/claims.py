@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Iterable
 
-from ._driver import Driver
-from ._errors import OptionError
-from ._registry import claimants
+from vfd._driver.driver import Driver
+from vfd._driver.registry import claimants
+from vfd._errors import OptionError
 
 
 def owner(path: str, named: Driver | None = None) -> Driver | None:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from ._handle import Handle
-from ._team import Team
+from vfd._driver.handle import Handle
+from vfd._ranks.team import Team
 
 if TYPE_CHECKING:
     from mpi4py import MPI

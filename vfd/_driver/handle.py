@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ._kinds import MemType, Transfer
-from ._pieces import Pieces
-from ._team import Team
-from ._vector import Vector
+from vfd._ranks.team import Team
+from vfd._request.kinds import MemType, Transfer
+from vfd._request.pieces import Pieces
+from vfd._request.vector import Vector
 
 
 @dataclass(frozen=True)

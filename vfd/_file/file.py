@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, final
 from zlib import crc32
 
-from ._checks import check_range, checked_parts, checked_vector
-from ._driver import Driver
-from ._errors import AddressError
-from ._handle import Context, Handle
-from ._kinds import MemType, Transfer
-from ._lifetime import Lifetime
-from ._memory import flat
-from ._part import Part
-from ._pieces import Pieces, bounds, clip
-from ._reservation import Reservation
-from ._stream import Stream
-from ._team import Team
-from ._vector import MAX_ADDRESS, Vector
-from ._wrapper import TakingTurns
+from vfd._driver.driver import Driver
+from vfd._driver.handle import Context, Handle
+from vfd._driver.wrapper import TakingTurns
+from vfd._errors import AddressError
+from vfd._file.closing import Lifetime
+from vfd._file.reservation import Reservation
+from vfd._file.stream import Stream
+from vfd._ranks.team import Team
+from vfd._request.buffers import flat
+from vfd._request.checks import check_range, checked_parts, checked_vector
+from vfd._request.kinds import MemType, Transfer
+from vfd._request.part import Part
+from vfd._request.pieces import Pieces, bounds, clip
+from vfd._request.vector import MAX_ADDRESS, Vector
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from ._memory import NO_BYTES, Bytes
+from vfd._request.buffers import NO_BYTES, Bytes
 
 if TYPE_CHECKING:
-    from ._vector import Vector
+    from vfd._request.vector import Vector
 
 # How many pieces are spelled out at a time: a few MiB of addresses.
 BATCH_PIECES = 1 << 17

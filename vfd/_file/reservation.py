@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from . import _claims
-from ._driver import Driver
-from ._lock import Lock
-from ._staging import Stage, clear_remains
+from vfd._driver import claims as _claims
+from vfd._driver.driver import Driver
+from vfd._file.lock import Lock
+from vfd._file.staging import Stage, clear_remains
 
 
 class Reservation:

@@ -16,8 +16,8 @@ from fractions import Fraction
 from functools import cache
 from typing import Any, cast
 
-from ._driver import Driver
-from ._errors import OptionError
+from vfd._driver.driver import Driver
+from vfd._errors import OptionError
 
 _SIZE = re.compile(r"([+-]?\d{1,30}(?:\.\d{1,30})?)\s*(?:([kmgtp])(ib|i|b)?|b|bytes)?", re.I)
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(

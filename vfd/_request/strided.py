@@ -9,9 +9,9 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._memory import ITEM_LIMIT, NO_BYTES, Bytes, Integers, pointer
-from ._pieces import Pieces
-from ._vector import Vector
+from vfd._request.buffers import ITEM_LIMIT, NO_BYTES, Bytes, Integers, pointer
+from vfd._request.pieces import Pieces
+from vfd._request.vector import Vector
 
 # (count, stride in the file, stride in memory), in bytes, outermost first.
 Axis = tuple[int, int, int]

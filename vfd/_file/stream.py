@@ -6,10 +6,10 @@ import io
 import operator
 from typing import TYPE_CHECKING, Any
 
-from ._memory import flat
+from vfd._request.buffers import flat
 
 if TYPE_CHECKING:
-    from ._file import File
+    from vfd._file.file import File
 
 
 class Stream(io.RawIOBase):

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from ._errors import AddressError, OverlapError
-from ._part import Part
-from ._pieces import Pieces
-from ._strided import Strided
-from ._vector import MAX_ADDRESS, Vector
+from vfd._errors import AddressError, OverlapError
+from vfd._request.part import Part
+from vfd._request.pieces import Pieces
+from vfd._request.strided import Strided
+from vfd._request.vector import MAX_ADDRESS, Vector
 
 _BLOCK = 1 << 15
 

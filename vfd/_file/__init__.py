@@ -1,0 +1,1 @@
+"""The open file: its rules, its lock, its stage and its life."""

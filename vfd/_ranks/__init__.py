@@ -1,0 +1,1 @@
+"""How the ranks of an MPI job agree, and how a job ends when they cannot."""
