@@ -1,15 +1,19 @@
-"""The public surface. `surface.txt` may gain lines and optional parameters, and must lose none."""
+"""The public surface. The files in `surface/` may gain lines and optional parameters, but lose none."""
 
 import dataclasses
 import enum
+import importlib
 import inspect
 import re
+import sys
 
+import pytest
 from helpers import ROOT
 
 import vfd
 
 DRIVERS = "posix mpio subfiling memory family fsspec log faults splitter"
+MODULES = ["vfd", "vfd.h5", "vfd.kit", "vfd.npy", "vfd.testing"]
 MADE_BY_THE_FRAMEWORK = (vfd.File, vfd.Strided, vfd.Team)
 
 
@@ -25,40 +29,47 @@ def members(kind):
     return {**inherited, **vars(kind)}
 
 
-def surface():
-    for module in (vfd, vfd.h5, vfd.npy, vfd.testing):
-        for name in sorted(module.__all__):
-            thing, path = getattr(module, name), f"{module.__name__}.{name}"
-            if not inspect.isclass(thing):
-                yield path + (signature(thing) if inspect.isfunction(thing) else "")
-                continue
-            bases = [base.__name__ for base in thing.__bases__ if issubclass(base, Exception)]
-            yield f"class {path}({', '.join(bases)})"
-            for member, value in sorted(members(thing).items()):
-                if isinstance(value, enum.Enum):
-                    yield f"{path}.{member} = {value.value!r}"
-                elif not member.startswith("_") or (
-                    member == "__init__" and thing not in MADE_BY_THE_FRAMEWORK
-                ):
-                    found = getattr(thing, member)
-                    yield f"{path}.{member}{signature(found) if callable(found) else ''}"
-    for name in DRIVERS.split():
-        for field in dataclasses.fields(vfd.get_driver(name)):
-            yield f"option {name}.{field.name} = {field.default!r}"
+def surface(module):
+    for name in sorted(module.__all__):
+        thing, path = getattr(module, name), f"{module.__name__}.{name}"
+        if not inspect.isclass(thing):
+            yield path + (signature(thing) if inspect.isfunction(thing) else "")
+            continue
+        bases = [base.__name__ for base in thing.__bases__ if issubclass(base, Exception)]
+        yield f"class {path}({', '.join(bases)})"
+        for member, value in sorted(members(thing).items()):
+            if isinstance(value, enum.Enum):
+                yield f"{path}.{member} = {value.value!r}"
+            elif not member.startswith("_") or (
+                member == "__init__" and thing not in MADE_BY_THE_FRAMEWORK
+            ):
+                found = getattr(thing, member)
+                yield f"{path}.{member}{signature(found) if callable(found) else ''}"
 
 
-def test_the_surface_is_as_released():
-    assert list(surface()) == (ROOT / "tests" / "surface.txt").read_text().splitlines()
+def listing(part):
+    if part != "options":
+        return list(surface(importlib.import_module(part)))
+    return [
+        f"option {name}.{field.name} = {field.default!r}"
+        for name in DRIVERS.split()
+        for field in dataclasses.fields(vfd.get_driver(name))
+    ]
 
 
-def test_every_public_name_is_in_the_manual():
+@pytest.mark.parametrize("part", [*MODULES, "options"])
+def test_the_surface_is_as_released(part):
+    assert listing(part) == (ROOT / "tests" / "surface" / f"{part}.txt").read_text().splitlines()
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_name_is_in_the_manual(module):
+    """As code, and not as an English word that happens to be there."""
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    words = set(re.findall(r"\w+", manual)) | {"__init__"}
-    words |= {"pytest_generate_tests", "test_conformance"}
-    names = {
-        re.match(r"(?:\w+ )?[\w.]*\.(\w+)", line)[1] for line in surface() if " = " not in line
-    }
-    assert names - words == set()
+    code = " ".join(re.findall(r"```.*?```|`[^`]*`", manual, re.S))
+    words = {*re.findall(r"\w+", code), "__init__", "pytest_generate_tests", "test_conformance"}
+    lines = [line for line in listing(module) if " = " not in line]
+    assert {re.match(r"(?:\w+ )?[\w.]*\.(\w+)", line)[1] for line in lines} - words == set()
 
 
 def test_built_in_drivers_and_npy_use_nothing_private():
@@ -66,3 +77,8 @@ def test_built_in_drivers_and_npy_use_nothing_private():
         assert not re.search(
             r"vfd\._|from vfd|\b(team|request|pieces|vector)\._", source.read_text()
         )
+
+
+if __name__ == "__main__":  # `python tests/test_surface.py vfd.kit` records an addition.
+    for part in sys.argv[1:]:
+        (ROOT / "tests" / "surface" / f"{part}.txt").write_text("\n".join(listing(part)) + "\n")

@@ -26,9 +26,10 @@ from vfd._request.part import Part
 from vfd._request.pieces import Pieces
 from vfd._request.selection import Selection
 from vfd._request.strided import Strided
-from vfd._request.vector import Vector
+from vfd._request.vector import MAX_ADDRESS, Vector
 
 __all__ = [
+    "MAX_ADDRESS",
     "Access", "AddressError", "Call", "Capabilities", "Context", "DamagedError", "Driver",
     "DriverNotFoundError", "Error", "File", "Handle", "MemType", "MismatchError", "OpenRequest",
     "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection", "SelectionError",
@@ -40,6 +41,6 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Load `vfd.h5` and the like on first use, so that plain use never imports h5py."""
-    if name in ("h5", "npy", "testing"):
+    if name in ("h5", "kit", "npy", "testing"):
         return _import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -40,6 +40,8 @@ class Lifetime:
         self._closed = False
         self._failed_write: BaseException | None = None
         self._process = os.getpid()
+        self._last_work: Callable[[], None] | None = None
+        self._closer: Callable[[BaseException | None], None] | None = None
         _exit.register(self, self._end, uses_mpi=team.comm is not None)
         if team.comm is not None:
             team._journal = lambda: [f"eoa {self._eoa}"]
@@ -61,6 +63,35 @@ class Lifetime:
     @property
     def closed(self) -> bool:
         return self._closed
+
+    @property
+    def team(self) -> Team:
+        """The ranks that share the file."""
+        return self._team
+
+    @property
+    def staged(self) -> bool:
+        """Whether it was opened with `staged=True`."""
+        return self._staged
+
+    def before_close(self, work: Callable[[], None]) -> None:
+        """Have `work` run on all ranks as the file closes, once they are known to agree.
+
+        It does not run for a reader, nor when the file is aborted, discarded or broken up.
+        """
+        self._last_work = work
+
+    def at_exit(self, closer: Callable[[BaseException | None], None]) -> None:
+        """Have `closer` close the file if it is still open at exit, for a format that sits on it.
+
+        It is given the exception that is ending the program, or None.
+        """
+        self._closer = closer
+
+    def abort(self) -> None:
+        """Collective: close without finishing. A staged file is discarded."""
+        self._team._diverged = True
+        self._close(publish=False)
 
     def __repr__(self) -> str:
         state = "closed" if self._closed else f"mode {self._mode}"
@@ -97,6 +128,8 @@ class Lifetime:
             self.close()
 
     def _end(self, error: BaseException | None) -> None:
+        if self._closer is not None:
+            self._closer(error)
         if error is None:
             self.close()
         else:
@@ -121,7 +154,7 @@ class Lifetime:
     def _finish(self, publish: bool, first: Callable[[], None] | None) -> None:
         if self._mode == "r" or self._team._diverged or (self._staged and not publish):
             return
-        if first:
+        if first := first or self._last_work:
             first()
         with self._collective("close: the size"):
             short = self._team.rank == 0 and self._handle.size() < self._eoa
@@ -170,7 +203,7 @@ class Lifetime:
     def _release(self, *, publish: bool = False, together: bool = True) -> None:
         if self._closed:
             return
-        self._closed = True
+        self._closed, self._last_work, self._closer = True, None, None
         _exit.unregister(self)
         if not together:
             self._reservation.release()

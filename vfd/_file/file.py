@@ -188,7 +188,10 @@ class File(Lifetime):
         self._vector_call("write_vector", lambda: vector, transfer, mem_type)
 
     def read_selection(
-        self, *parts: Part, transfer: Transfer | str = _INDEPENDENT, mem_type: MemType = _DEFAULT
+        self,
+        *parts: Part | Pieces,
+        transfer: Transfer | str = _INDEPENDENT,
+        mem_type: MemType = _DEFAULT,
     ) -> None:
         """Read parts of arrays."""
         self._selection_call(
@@ -196,7 +199,10 @@ class File(Lifetime):
         )
 
     def write_selection(
-        self, *parts: Part, transfer: Transfer | str = _INDEPENDENT, mem_type: MemType = _DEFAULT
+        self,
+        *parts: Part | Pieces,
+        transfer: Transfer | str = _INDEPENDENT,
+        mem_type: MemType = _DEFAULT,
     ) -> None:
         """Write parts of arrays, which may not overlap."""
         self._selection_call(

@@ -72,6 +72,21 @@ class Team:
             raise
         self._agree(name)
 
+    def barrier(self, name: str) -> None:
+        """Wait for all ranks. Like every step, it raises the error of a rank that has failed."""
+        self._agree(name)
+
+    def record(self, *numbers: int) -> None:
+        """Add integers that must be the same on all ranks. The next step compares them."""
+        self._note(*numbers)
+
+    def explain_with(self, history: Callable[[], Sequence[str]], otherwise: str) -> None:
+        """Say how to explain a mismatch: by the first entry of `history()` that differs.
+
+        `otherwise` is the explanation for when the ranks' histories are the same.
+        """
+        self._journal, self._other_causes = history, otherwise
+
     def largest(self, name: str, *values: int) -> list[int]:
         """The largest of each of up to six 64-bit integers, over all ranks."""
         return self._agree(name, values)

@@ -41,11 +41,17 @@ def checked_vector(vector: Vector, eoa: int, *, reading: bool) -> Vector:
     return ordered
 
 
-def checked_parts(parts: Sequence[Part], eoa: int, *, reading: bool) -> list[Pieces]:
+def checked_parts(parts: Sequence[Part | Pieces], eoa: int, *, reading: bool) -> list[Pieces]:
+    request: list[Pieces] = []
     for part in parts:
-        if not isinstance(part, Part):
+        if isinstance(part, Part):
+            request += part.pieces()
+        elif isinstance(part, Strided):
+            request.append(part)
+        elif not isinstance(part, Vector):
             raise TypeError(f"expected vfd.Part arguments, not {type(part).__name__}")
-    request = [pieces for part in parts for pieces in part._pieces()]
+        elif vector := part._without_empty():
+            request.append(vector._sorted())
     check_ranges(request, eoa)
     _check_targets(request, reading=reading)
     return request

@@ -50,7 +50,8 @@ class Part:
     def __repr__(self) -> str:
         return f"<vfd.Part at {self.addr}: {self.selection}>"
 
-    def _pieces(self) -> list[Pieces]:
+    def pieces(self) -> list[Pieces]:
+        """The byte ranges that it covers, each paired with its place in the array's memory."""
         array, itemsize = self.array, self.array.itemsize
         if not self.selection.size or not itemsize:
             return []

@@ -1,0 +1,5 @@
+"""Tools for the authors of drivers and formats."""
+
+from vfd._request.checks import first_overlap
+
+__all__ = ["first_overlap"]
