@@ -1,4 +1,4 @@
-"""The public surface. The files in `surface/` may gain lines and optional parameters, but lose none."""
+"""The public surface. `surface/` may gain lines and optional parameters, and must lose none."""
 
 import dataclasses
 import enum
