@@ -1,0 +1,69 @@
+"""Random programs in one process, against stock h5py. `VFD_PROGRAMS` says how many slow ones."""
+
+import os
+
+import h5py
+import numpy as np
+import pytest
+from differential import Program, filters, keywords
+from differential.dice import Dice
+from helpers import driver_named
+
+import vfd
+
+each = pytest.mark.parametrize
+QUICK, SLOW = range(10), range(10, 10 + int(os.environ.get("VFD_PROGRAMS", 60)))
+
+
+@each("seed", [*QUICK, *(pytest.param(seed, marks=pytest.mark.slow) for seed in SLOW)])
+def test_a_random_program_matches_stock_h5py(tmp_path, seed):
+    driver = driver_named("subfiling" if seed % 4 == 3 else "posix")
+    Program(None, tmp_path / "f.h5", driver, seed).run(40)
+
+
+def test_every_file_keyword_and_format_is_drawn():
+    dice, drawn, libvers = Dice(0), set(), set()
+    for _ in range(500):
+        creation = keywords.draw_creation(dice)
+        drawn |= {*creation, *keywords.draw_access(dice, creation)}
+        libvers.add(creation["libver"])
+    assert keywords.FILE_KEYWORDS - drawn == set(keywords.NOT_DRAWN_FOR_FILES)
+    assert libvers >= set(keywords.LIBVERS)
+
+
+def test_every_dataset_keyword_and_filter_is_drawn():
+    dice = Dice(0)
+    definitions = (keywords.draw_definition(dice, large=1000, external=True) for _ in range(2500))
+    drawn = [definition.for_file("external") for definition in definitions]
+    assert keywords.DATASET_KEYWORDS.difference(*drawn) == set(keywords.NOT_DRAWN_FOR_DATASETS)
+    compressions = {given.get("compression") for given in drawn}
+    plugins = filters.installed_plugins()
+    assert [name for name in plugins if plugins[name].filter_id not in compressions] == []
+
+
+class TestTheProgramsNotice:
+    @staticmethod
+    def run(folder):
+        for seed in QUICK:
+            Program(None, folder / f"{seed}.h5", "posix", seed).run(40)
+
+    def test_a_wrong_value_and_give_the_seed_and_the_steps(self, tmp_path, monkeypatch):
+        def off_by_one(dataset, key, value):
+            wrong = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+            honest(dataset, key, value + 1 if wrong else value)
+
+        with vfd.h5.File(tmp_path / "f.h5", "w") as file:
+            ours = type(file.create_dataset("x", (1,), "f4"))
+        assert ours is not h5py.Dataset
+        honest = ours.__setitem__
+        monkeypatch.setattr(ours, "__setitem__", off_by_one)
+        with pytest.raises(AssertionError, match=r"(?s)not equal.*seed \d.*create_dataset"):
+            self.run(tmp_path)
+
+    def test_a_refusal_that_is_not_listed(self, tmp_path, monkeypatch):
+        def refuse(*arguments, **keywords):
+            raise NotImplementedError("leave out rdcc_nbytes, or write in a collective block")
+
+        monkeypatch.setattr(vfd.h5.File, "create_dataset", refuse)
+        with pytest.raises(NotImplementedError):
+            self.run(tmp_path)
