@@ -1,4 +1,4 @@
-"""`make soak`: seeded random programs, raw and HDF5, on 2 to 8 ranks until the time is up."""
+"""`make soak`: seeded random programs, raw and HDF5, in one process and on 2 to 8 ranks."""
 
 import argparse
 import itertools
@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 import numpy as np
-from h5_programs import Program
+from differential import Program
 
 import vfd
 from vfd.testing._cases_programs import shared_program
@@ -15,30 +15,39 @@ from vfd.testing._runner import run_jobs
 from vfd.testing._trial import Trial
 
 PER_LAUNCH = 20
-# A filtered dataset of 10,000 tiny chunks takes minutes through concentrators that share two cores.
-TIME_LIMIT = 900
+# For each launch in turn. None is one process without MPI.
+RANKS = [2, None, 3, 4, None, 2, 5, None, 3, 6, None, 2, 7, None, 4, 8, None]
+STEPS, SECONDS_A_PROGRAM, TIME_LIMIT = 80, 15, 120
 
 
-def job(seed):
+def job(seed, ranks):
     """Everything follows from the seed, the number of ranks too."""
     random = np.random.default_rng(seed)
-    driver = vfd.get_driver(["mpio", "posix", "subfiling"][seed % 3])
-    if driver.name == "subfiling":
+    name = ["mpio" if ranks else "posix", "posix", "subfiling"][seed % 3]
+    driver, large = vfd.get_driver(name), int(random.choice([1 << 20, 1 << 20, 4 << 20, 16 << 20]))
+    if name == "subfiling":
+        stripe = int(random.choice([61, 512, 4096, 1 << 20]))
+        large = min(large, 4096 * stripe)  # Tiny stripes are slow.
         driver = vfd.get_driver(
             "subfiling",
-            stripe_size=int(random.choice([61, 512, 4096, 1 << 20])),
+            stripe_size=stripe,
             subfile_count=int(random.integers(1, 6)),
             concentrators=int(random.integers(1, 5)),
         )
-    return partial(_raw if seed % 4 == 0 else _hdf5, driver, seed)
+    return (
+        partial(_raw, driver, seed)
+        if ranks and seed % 5 == 0
+        else partial(_hdf5, driver, seed, large)
+    )
 
 
 def _raw(driver, seed, comm, folder):
     shared_program(Trial(driver, comm, folder, vfd.Transfer.INDEPENDENT), seed)
 
 
-def _hdf5(driver, seed, comm, folder):
-    Program(comm, folder / "f.h5", driver, seed).run(60)
+def _hdf5(driver, seed, large, comm, folder):
+    program = Program(comm, folder / "f.h5", driver, seed, large=large, echo=True)
+    program.run(STEPS, SECONDS_A_PROGRAM)
 
 
 def main():
@@ -48,12 +57,17 @@ def main():
     given = parser.parse_args()
     end, passed, failed = time.monotonic() + 60 * given.minutes, 0, 0
     for launch in itertools.count(given.seed // PER_LAUNCH):
-        ranks, first = 2 + launch % 7, max(given.seed, launch * PER_LAUNCH)
+        ranks, first = RANKS[launch % len(RANKS)], max(given.seed, launch * PER_LAUNCH)
         seeds = range(first, (launch + 1) * PER_LAUNCH if given.minutes else first + 1)
-        for outcome in run_jobs({f"seed {seed}": job(seed) for seed in seeds}, ranks, TIME_LIMIT):
+        jobs = {f"seed {seed}": job(seed, ranks) for seed in seeds}
+        for outcome in run_jobs(jobs, ranks, TIME_LIMIT):
             passed, failed = passed + (outcome.status == "passed"), failed + bool(outcome.detail)
             if outcome.detail:
-                print(f"FAILED {outcome.name} on {ranks} ranks\n{outcome.detail}", flush=True)
+                print(
+                    f"FAILED {outcome.name} on {ranks or 'no'} ranks\n{outcome.detail}", flush=True
+                )
+            if time.monotonic() > end:
+                break
         print(f"{passed} passed, {failed} failed", flush=True)
         if time.monotonic() > end:
             return 1 if failed else 0
