@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import vfd
+import vfd.kit
 
-from . import _local
-from ._sieved import SievedHandle
+from . import posix
 
 _DEFAULT_SIZE = 2**31 - 1  # h5py's.
 _MOST_MEMBERS = 1 << 20
@@ -51,11 +51,28 @@ class _Names:
 
 @dataclass(frozen=True)
 class FamilyDriver(vfd.Driver):
-    """Members of a fixed size, named by a %d pattern."""
+    """Members of a fixed size, named by a %d pattern.
+
+    The path has one %d in its last part, such as "part%03d.h5". A plain name gets "-%06d" before
+    its suffix. The members are those of h5py's family driver.
+
+    Parameters
+    ----------
+    member_size : int or str, optional
+        The size of every member but the last, such as "1G". The default is h5py's, 2**31 - 1.
+        Once a family has two members, it is taken from the files.
+    tuning : vfd.kit.Tuning or str, optional
+        The thresholds of the sieve, such as "window=4M".
+
+    Examples
+    --------
+    >>> file = vfd.open("part%d.bin", "w", driver=vfd.get_driver("family", member_size="1G"))
+    """
 
     name: ClassVar[str] = "family"
     capabilities = vfd.Capabilities(locking=True)
     member_size: int | None = None
+    tuning: vfd.kit.Tuning | None = None
 
     def __post_init__(self) -> None:
         if self.member_size is not None and not 1 <= self.member_size < 2**63:
@@ -71,11 +88,11 @@ class FamilyDriver(vfd.Driver):
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         names = _Names.of(os.path.join(os.getcwd(), request.path))
-        _local.open_file(names[0], request.mode).close()
+        posix.open_file(names[0], request.mode).close()
         if request.mode in ("w", "x"):
             for index in names.present()[:0:-1]:
                 os.unlink(names[index])
-        return FamilyHandle(request, names, *self._measured(names))
+        return FamilyHandle(request, self.tuning, names, *self._measured(names))
 
     def _measured(self, names: _Names) -> tuple[int, int]:
         """The member size and the number of members, checked against each other."""
@@ -102,7 +119,7 @@ class FamilyDriver(vfd.Driver):
             os.unlink(names[index])
 
     def access(self, path: str) -> vfd.Access:
-        return _local.access(_Names.of(path)[0])
+        return posix.access(_Names.of(path)[0])
 
     def local_path(self, path: str) -> str:
         return _Names.of(path)[0]
@@ -116,11 +133,18 @@ class FamilyDriver(vfd.Driver):
         return {"member_size": size, "members": count}
 
 
-class FamilyHandle(SievedHandle):
+class FamilyHandle(vfd.kit.SievedHandle):
     """Every member but the last is always full, so that a short one is known to be damaged."""
 
-    def __init__(self, request: vfd.OpenRequest, names: _Names, size: int, count: int) -> None:
-        super().__init__(request)
+    def __init__(
+        self,
+        request: vfd.OpenRequest,
+        tuning: vfd.kit.Tuning | None,
+        names: _Names,
+        size: int,
+        count: int,
+    ) -> None:
+        super().__init__(request, tuning)
         self._names, self._size, self._count = names, size, count
         self._mode = "r" if request.mode == "r" else "r+"
         self._open: dict[int, io.FileIO] = {}
@@ -130,7 +154,7 @@ class FamilyHandle(SievedHandle):
         if index not in self._open:
             if len(self._open) == _KEPT_OPEN:
                 self._open.pop(next(iter(self._open))).close()
-            self._open[index] = _local.open_file(self._names[index], self._mode)
+            self._open[index] = posix.open_file(self._names[index], self._mode)
         return self._open[index].fileno()
 
     def _grow_to(self, count: int) -> None:
@@ -139,7 +163,7 @@ class FamilyHandle(SievedHandle):
             raise OSError(errno.EFBIG, text)
         for index in range(self._count, count):
             os.ftruncate(self._fd(index - 1), self._size)
-            _local.open_file(self._names[index], "w").close()
+            posix.open_file(self._names[index], "w").close()
             self._unsynced |= {index - 1, index}
             self._count += 1
 
@@ -157,7 +181,8 @@ class FamilyHandle(SievedHandle):
         index, offset = divmod(addr, self._size)
         if index >= self._count:
             return 0
-        count = os.preadv(self._fd(index), (buffer[: self._size - offset],), offset)
+        room = min(self._size - offset, posix.MOST_PER_CALL)
+        count = os.preadv(self._fd(index), (buffer[:room],), offset)
         if not count and index < self._count - 1:
             raise vfd.DamagedError(errno.EIO, "the member was cut short", self._names[index])
         return count
@@ -166,7 +191,8 @@ class FamilyHandle(SievedHandle):
         index, offset = divmod(addr, self._size)
         self._grow_to(index + 1)
         self._unsynced.add(index)
-        return os.pwrite(self._fd(index), data[: self._size - offset], offset)
+        room = min(self._size - offset, posix.MOST_PER_CALL)
+        return os.pwrite(self._fd(index), data[:room], offset)
 
     def size(self) -> int:
         self._refresh()
@@ -187,7 +213,7 @@ class FamilyHandle(SievedHandle):
         if sync:
             for index in self._unsynced:
                 os.fsync(self._fd(index))
-            _local.sync_path(os.path.dirname(self._names[0]))
+            posix.sync_path(os.path.dirname(self._names[0]))
             self._unsynced.clear()
 
     def close(self) -> None:

@@ -13,7 +13,31 @@ _OPERATIONS = ("read", "write", "size", "truncate", "flush", "close")
 
 @dataclass(frozen=True)
 class FaultsDriver(vfd.Wrapper):
-    """Wrapper: seeded failures and short transfers, for tests."""
+    """Wrapper: seeded failures and short transfers, for tests.
+
+    Parameters
+    ----------
+    inner : vfd.Driver or str, optional
+        The driver that stores the file. The default is the one that `vfd.open` would choose.
+    fail_at : int, optional
+        Fail this counted call of each opening, counting from 1.
+    probability : float
+        The chance, from 0 to 1, that a counted call fails.
+    errno : int or str
+        The error of a failure, as a number or a name such as "ENOSPC".
+    operations : tuple of str
+        Which calls are counted: any of read, write, size, truncate, flush and close.
+    short : int, optional
+        Move only from 1 to this many bytes in each call.
+    ranks : tuple of int, optional
+        The ranks on which faults happen, where -1 is the last. The default is all.
+    seed : int
+        The same seed gives the same failures and short transfers.
+
+    Examples
+    --------
+    >>> full_disk = vfd.get_driver("faults", fail_at=1, operations="write", errno="ENOSPC")
+    """
 
     name: ClassVar[str] = "faults"
     fail_at: int | None = None

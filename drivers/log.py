@@ -7,33 +7,51 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import vfd
+import vfd.kit
 
-from ._rules import bounds, totals
+from .posix import is_part_of
 
 
 @dataclass(frozen=True)
 class LogDriver(vfd.Wrapper):
-    """Wrapper: a line of JSON for every call, for `vfd trace`."""
+    """Wrapper: a line of JSON for every call, for `vfd trace`.
+
+    Parameters
+    ----------
+    inner : vfd.Driver or str, optional
+        The driver that stores the file. The default is the one that `vfd.open` would choose.
+    log_path : str, optional
+        Where all ranks append their lines. The default is the file's path and ".log". Modes w and
+        x start the log anew.
+
+    Examples
+    --------
+    >>> file = vfd.open("data.bin", "w", driver=vfd.get_driver("log", log_path="~/io.log"))
+    """
 
     name: ClassVar[str] = "log"
     log_path: str | None = None
 
-    def _path(self, request: vfd.OpenRequest) -> str:
+    def side_files(self, path: str) -> list[str]:
+        """What opening `path` writes besides the file. `vfd copy` looks at these first."""
+        return [self._log_of(path)]
+
+    def _log_of(self, path: str) -> str:
         if self.log_path:
-            return self.log_path
-        path = request.staged_for or request.path
+            return os.path.expanduser(self.log_path)
         # What lives at a URL or in memory may have no folder here to be beside.
         beside = os.path.isdir(os.path.dirname(path) or ".")
         return f"{path if beside else os.path.basename(path)}.log"
 
     def check(self, request: vfd.OpenRequest) -> None:
         super().check(request)
-        if os.path.realpath(self._path(request)) == os.path.realpath(request.path):
-            raise vfd.OptionError(f"log_path={self.log_path!r} is the file itself")
-        os.stat(os.path.dirname(self._path(request)) or ".")
+        log = self._log_of(request.path)
+        if request.team.rank == 0 and is_part_of(log, self, request.path):
+            raise vfd.OptionError(f"log_path={self.log_path!r} is the file itself, or part of it")
+        os.stat(os.path.dirname(log) or ".")
 
     def wrap(self, inner: vfd.Handle, request: vfd.OpenRequest) -> vfd.Handle:
-        return LogHandle(inner, self._path(request), request)
+        return LogHandle(inner, self._log_of(request.staged_for or request.path), request)
 
 
 class LogHandle(vfd.WrapperHandle):
@@ -51,9 +69,9 @@ class LogHandle(vfd.WrapperHandle):
         request, context = call.request, call.context
         line["type"] = context and context.mem_type.name
         line["transfer"] = context and context.transfer.value
-        line["pieces"], line["bytes"] = totals(request)
+        line["pieces"], line["bytes"] = vfd.kit.totals(request)
         if request:
-            line["start"], line["stop"] = bounds(request)
+            line["start"], line["stop"] = vfd.kit.bounds(request)
         line["at"], began = time.time(), time.perf_counter()
         try:
             result = super().forward(call)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import vfd
+import vfd.kit
 
-from . import _local
-from ._sieved import SievedHandle
+from . import posix
 
 # Only pages that were written exist, so holes cost nothing.
 _PAGE = 256 << 10
@@ -29,10 +29,27 @@ _images: dict[str, _Image] = {}
 
 @dataclass(frozen=True)
 class MemoryDriver(vfd.Driver):
-    """Named files in this process's memory."""
+    """Named files in this process's memory.
+
+    A file is named by its path, and lasts until it is deleted or the process ends. Holes take no
+    memory.
+
+    Parameters
+    ----------
+    backing_store : bool
+        Whether the file is the one on disk at that path. Its pages are then read when first used,
+        and written back at flush and close.
+    tuning : vfd.kit.Tuning or str, optional
+        The thresholds of the sieve, such as "window=4M".
+
+    Examples
+    --------
+    >>> file = vfd.open("scratch", "w", driver="memory")
+    """
 
     name: ClassVar[str] = "memory"
     backing_store: bool = False
+    tuning: vfd.kit.Tuning | None = None
 
     @property
     def capabilities(self) -> vfd.Capabilities:
@@ -43,14 +60,14 @@ class MemoryDriver(vfd.Driver):
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         if self.backing_store:
-            return BackedHandle(request)
+            return BackedHandle(request, self.tuning)
         key, creating = os.path.abspath(request.path), request.mode in ("w", "x")
         if request.mode == "x" and key in _images:
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), request.path)
         image = _images.setdefault(key, _Image()) if creating else _found(request.path)
         if request.mode != "r" and request.locking:
             _require_no_writer(image, request.path)
-        handle = MemoryHandle(request, image)
+        handle = MemoryHandle(request, self.tuning, image)
         if creating:
             handle.truncate(0)
         return handle
@@ -64,7 +81,7 @@ class MemoryDriver(vfd.Driver):
 
     def access(self, path: str) -> vfd.Access:
         if self.backing_store:
-            return _local.access(path)
+            return posix.access(path)
         return vfd.Access(*[os.path.abspath(path) in _images] * 3)
 
 
@@ -81,10 +98,13 @@ def _require_no_writer(image: _Image, path: str) -> None:
         raise BlockingIOError(errno.EAGAIN, "another writer has this file open", path)
 
 
-class MemoryHandle(SievedHandle):
-    def __init__(self, request: vfd.OpenRequest, image: _Image) -> None:
-        super().__init__(request)
-        self.locked, self._writes = request.locking, request.mode != "r"
+class MemoryHandle(vfd.kit.SievedHandle):
+    def __init__(
+        self, request: vfd.OpenRequest, tuning: vfd.kit.Tuning | None, image: _Image
+    ) -> None:
+        # The driver itself keeps a second writer out, and no file system is involved.
+        super().__init__(replace(request, path="", locked=request.locking), tuning)
+        self._writes = request.mode != "r"
         self.image = image
         image.writers += self._writes
 
@@ -120,9 +140,9 @@ class MemoryHandle(SievedHandle):
 class BackedHandle(MemoryHandle):
     """Takes a page from the file when it is first used, and writes it back at a flush or close."""
 
-    def __init__(self, request: vfd.OpenRequest) -> None:
+    def __init__(self, request: vfd.OpenRequest, tuning: vfd.kit.Tuning | None) -> None:
         self._disk = vfd.get_driver("posix").open(request)
-        super().__init__(request, _Image(size=self._disk.size()))
+        super().__init__(request, tuning, _Image(size=self._disk.size()))
         self._kept = self.image.size  # How much of the file on disk is still part of this one.
         self._dirty: set[int] = set()
 

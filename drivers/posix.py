@@ -1,47 +1,72 @@
-"""One ordinary file, through positioned system calls."""
+"""One ordinary file, through positioned system calls. The other drivers on files build on it."""
 
+import errno
+import io
 import os
-from contextlib import ExitStack
+import socket
+import warnings
+import zlib
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
 import vfd
+import vfd.kit
 
-from ._local import OneFileDriver, open_file
-from ._sieved import SievedHandle
+_MODES = {"r": "r", "r+": "r+", "w": "w+", "x": "x+"}
+# macOS refuses a system call that moves more than INT_MAX bytes, and MPI's counts are ints too.
+MOST_PER_CALL = 1 << 30
+
+_warned_of: set[str] = set()
 
 
 @dataclass(frozen=True)
-class PosixDriver(OneFileDriver):
-    """One ordinary file."""
+class PosixDriver(vfd.Driver):
+    """One ordinary file.
+
+    This is the default in one process. It works on several ranks too, each with a descriptor of
+    its own, if they share a file system that keeps POSIX's rules.
+
+    Parameters
+    ----------
+    tuning : vfd.kit.Tuning or str, optional
+        The thresholds of the sieve and the exchange, such as "window=4M".
+
+    Examples
+    --------
+    >>> file = vfd.open("data.bin", "w", driver=vfd.get_driver("posix", tuning="max_gap=64K"))
+    """
 
     name: ClassVar[str] = "posix"
     capabilities = vfd.Capabilities(parallel=True, thread_safe=True, locking=True, staged=True)
+    tuning: vfd.kit.Tuning | None = None
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
-        return PosixHandle(request)
+        return LocalFile(
+            open_on_all_ranks(request, f"posix with {self.tuning}"), request, self.tuning
+        )
+
+    def delete(self, path: str) -> None:
+        os.unlink(path)
+
+    def access(self, path: str) -> vfd.Access:
+        return access(path)
 
 
-class PosixHandle(SievedHandle):
-    def __init__(self, request: vfd.OpenRequest) -> None:
-        super().__init__(request)
-        with ExitStack() as undo:
-            # Rank 0 creates or empties the file before any other rank opens it.
-            with self.team.step("posix: the first open"):
-                if self.team.rank == 0:
-                    self._file = undo.enter_context(open_file(request.path, request.mode))
-            with self.team.step("posix: the other opens"):
-                if self.team.rank:
-                    mode = "r" if request.mode == "r" else "r+"
-                    self._file = undo.enter_context(open_file(request.path, mode))
-            undo.pop_all()
+class LocalFile(vfd.kit.SievedHandle):
+    """A handle on an open file, which it takes over."""
+
+    def __init__(
+        self, file: io.FileIO, request: vfd.OpenRequest, tuning: vfd.kit.Tuning | None = None
+    ) -> None:
+        super().__init__(request, tuning)
+        self._file, self._is_first_rank = file, request.team.rank == 0
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
-        return os.preadv(self._file.fileno(), (buffer,), addr)
+        return os.preadv(self._file.fileno(), (buffer[:MOST_PER_CALL],), addr)
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
-        with self.writing:
-            return os.pwrite(self._file.fileno(), data, addr)
+        return os.pwrite(self._file.fileno(), data[:MOST_PER_CALL], addr)
 
     def descriptor(self) -> int:
         return self._file.fileno()
@@ -50,9 +75,8 @@ class PosixHandle(SievedHandle):
         return os.fstat(self._file.fileno()).st_size
 
     def truncate(self, size: int) -> None:
-        if self.team.rank == 0:
-            with self.writing:
-                self._file.truncate(size)
+        if self._is_first_rank:
+            self._file.truncate(size)
 
     def flush(self, sync: bool) -> None:
         if sync:
@@ -60,6 +84,90 @@ class PosixHandle(SievedHandle):
 
     def close(self) -> None:
         self._file.close()
+
+
+def open_on_all_ranks(request: vfd.OpenRequest, settings: str) -> io.FileIO:
+    """Collective: open one shared file. `settings` must be the same on all ranks.
+
+    An error here reaches the other ranks through the step in which `vfd.open` calls the driver.
+    """
+    team, path, mode = request.team, request.path, request.mode
+    if team.size == 1:
+        return open_file(path, mode)
+    with ExitStack() as undo:
+        if team.rank == 0:
+            file = undo.enter_context(open_file(path, mode))
+        if mode in ("w", "x"):
+            team.barrier(f"creating: {settings}")
+        if team.rank:
+            file = undo.enter_context(_join(path, "r" if mode == "r" else "r+", team.rank))
+        host = zlib.crc32(socket.gethostname().encode())
+        kind = None if mode == "r" else vfd.kit.caching_file_system(path)
+        highest, minus_lowest = team.largest(f"opening: {settings}", host, -host)
+        if kind and highest != -minus_lowest and team.rank == 0:
+            _warn_of_caches(path, kind)
+        undo.pop_all()
+    return file
+
+
+def _join(path: str, mode: str, rank: int) -> io.FileIO:
+    """Open the file on a rank after the first. If rank 0 fails too, its error is the one shown."""
+    try:
+        return open_file(path, mode)
+    except FileNotFoundError as error:
+        text = (
+            f"rank {rank} on host {socket.gethostname()} cannot see the file that rank 0 has; "
+            "put it in a folder that all hosts share"
+        )
+        raise FileNotFoundError(error.errno, text, path) from None
+
+
+def _warn_of_caches(path: str, kind: str) -> None:
+    if kind not in _warned_of:
+        _warned_of.add(kind)
+        warnings.warn(
+            f"several hosts are writing {path!r} on a file system ({kind}) that each host may "
+            "cache, so one host may miss or undo another's writes; driver='subfiling' is the safe "
+            "choice there",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def open_file(path: str, mode: str) -> io.FileIO:
+    return io.FileIO(path, _MODES[mode])
+
+
+def sync_path(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    except OSError as error:
+        # Some file systems cannot sync a folder, and need not.
+        if error.errno != errno.EINVAL or not os.path.isdir(path):
+            raise
+    finally:
+        os.close(fd)
+
+
+def access(path: str) -> vfd.Access:
+    usable = not os.path.isdir(path)
+    return vfd.Access(
+        os.path.exists(path),
+        usable and os.access(path, os.R_OK),
+        usable and os.access(path, os.W_OK),
+    )
+
+
+def is_part_of(other: str, driver: vfd.Driver, path: str) -> bool:
+    """Whether `other` is, under any name, one of the files in which `driver` keeps `path`."""
+    if os.path.realpath(other) == os.path.realpath(path):
+        return True
+    with suppress(OSError):
+        found = os.stat(other)
+        files = filter(os.path.exists, driver.files(path))
+        return any(os.path.samestat(found, os.stat(file)) for file in files)
+    return False
 
 
 @vfd.hookimpl

@@ -12,8 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 import vfd
-
-from ._cutting import clip, windows
+import vfd.kit
 
 # A request costs a round trip, so the file is fetched in whole blocks, neighbours together.
 _BLOCK = 64 << 10
@@ -25,7 +24,19 @@ _WINDOW = 16 << 20
 
 @dataclass(frozen=True)
 class FsspecDriver(vfd.Driver):
-    """Any fsspec URL. Only file:// and memory:// can be written."""
+    """Any fsspec URL. Only file:// and memory:// can be written.
+
+    The file must not change while it is open. This driver needs the fsspec extra.
+
+    Parameters
+    ----------
+    storage_options : mapping, optional
+        Keywords for fsspec's file system, such as "anon=true".
+
+    Examples
+    --------
+    >>> file = vfd.h5.File("https://example.org/data.h5", driver="fsspec")
+    """
 
     name: ClassVar[str] = "fsspec"
     capabilities = vfd.Capabilities(locking=True)
@@ -137,10 +148,10 @@ class RangeReader(vfd.Handle):
         self.read_selection([request] if request.count else [], context)
 
     def read_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
-        for window in windows(request, _WINDOW):
-            wanted = [inside[0].start // _BLOCK for inside in windows(window, _BLOCK)]
+        for window in vfd.kit.windows(request, _WINDOW):
+            wanted = [inside[0].start // _BLOCK for inside in vfd.kit.windows(window, _BLOCK)]
             for number, block in self._blocks(wanted).items():
-                for pieces in clip(window, number * _BLOCK, (number + 1) * _BLOCK):
+                for pieces in vfd.kit.clip(window, number * _BLOCK, (number + 1) * _BLOCK):
                     pieces.copy_from(np.frombuffer(block, np.uint8), number * _BLOCK)
 
     def _blocks(self, wanted: list[int]) -> dict[int, memoryview]:

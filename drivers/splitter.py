@@ -2,18 +2,36 @@
 
 import errno
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import vfd
 
-_ANY_ADDRESS = 2**63 - 1
+from .posix import is_part_of
+
 _BLOCK = 4 << 20
 
 
 @dataclass(frozen=True)
 class SplitterDriver(vfd.Wrapper):
-    """Wrapper: every write also goes to a second file."""
+    """Wrapper: every write also goes to a second file.
+
+    Opening with r+ first copies the whole file to that mirror, so that the two are equal.
+
+    Parameters
+    ----------
+    inner : vfd.Driver or str, optional
+        The driver that stores the file. The default is the one that `vfd.open` would choose.
+    mirror_path : str, optional
+        The second file. The default is the file's path and ".mirror".
+    mirror_driver : vfd.Driver or str, optional
+        The driver that stores the second file. The default is posix.
+
+    Examples
+    --------
+    >>> twice = vfd.get_driver("splitter", mirror_path="~/backup/data.bin")
+    """
 
     name: ClassVar[str] = "splitter"
     mirror_path: str | None = None
@@ -25,13 +43,24 @@ class SplitterDriver(vfd.Wrapper):
         return replace(super().capabilities, staged=False)
 
     def _mirror(self, path: str) -> str:
-        return self.mirror_path or f"{path}.mirror"
+        return os.path.expanduser(self.mirror_path) if self.mirror_path else f"{path}.mirror"
+
+    def side_files(self, path: str) -> list[str]:
+        """What opening `path` writes besides the file. `vfd copy` looks at these first."""
+        mirror, driver = self._mirror(path), self.mirror_driver or "posix"
+        with suppress(OSError):
+            return [
+                mirror,
+                *(vfd.get_driver(driver) if isinstance(driver, str) else driver).files(mirror),
+            ]
+        return [mirror]
 
     def check(self, request: vfd.OpenRequest) -> None:
         super().check(request)
         mirror = self._mirror(request.path)
-        if os.path.realpath(mirror) == os.path.realpath(request.path):
-            raise vfd.OptionError(f"mirror_path={mirror!r} is the file itself")
+        inner = vfd.Wrapper(self.inner)
+        if request.team.rank == 0 and is_part_of(mirror, inner, request.path):
+            raise vfd.OptionError(f"mirror_path={mirror!r} is the file itself, or part of it")
         if isinstance(self.mirror_driver, str):
             vfd.get_driver(self.mirror_driver)
         if request.mode != "r" and self.mirror_driver is None:
@@ -62,7 +91,7 @@ class SplitterDriver(vfd.Wrapper):
             locking=request.locking,
         )
         try:
-            mirror.set_eoa(_ANY_ADDRESS)
+            mirror.set_eoa(vfd.MAX_ADDRESS)
             size = request.team.from_first("splitter: copying", lambda: _copy(inner, mirror))
             _resize(mirror, size)
         except Exception:
@@ -88,7 +117,7 @@ def _resize(mirror: vfd.File, size: int) -> None:
     try:
         mirror.truncate()
     finally:
-        mirror.set_eoa(_ANY_ADDRESS)
+        mirror.set_eoa(vfd.MAX_ADDRESS)
 
 
 class SplitterHandle(vfd.WrapperHandle):

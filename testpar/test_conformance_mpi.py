@@ -53,6 +53,21 @@ class TestAlwaysMerged(Conformance):
 
 
 @pytest.mark.slow
+class TestOnlyMpiIo(Conformance):
+    driver, ranks, only = vfd.get_driver("mpio", collective="mpi-io"), (3,), COLLECTIVE
+
+
+@pytest.mark.slow
+class TestNoMpiIo(TestOnlyMpiIo):
+    driver = vfd.get_driver("mpio", collective="exchange", tuning="min_pieces_to_merge=0")
+
+
+@pytest.mark.slow
+class TestAlwaysExchangedStripes(TestOnlyMpiIo):
+    driver = Tuned(striped(concentrators=2), "sieve and exchange")
+
+
+@pytest.mark.slow
 class TestNeverMerged(Conformance):
     driver, ranks, only = Tuned("mpio", "one by one"), (3,), COLLECTIVE
 

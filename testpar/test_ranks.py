@@ -14,7 +14,7 @@ from helpers import DATA, driver_named, get, names, noise, put, striped
 from numpy.testing import assert_array_equal
 
 import vfd
-from vfd_drivers.subfiling import concentrator, subfiles
+from vfd_drivers.subfiling import subfiles
 
 mpi, each = pytest.mark.mpi, pytest.mark.parametrize
 DRIVERS = ["mpio", "subfiling", "posix"]
@@ -100,18 +100,13 @@ def test_two_concentrators_ask_each_other_at_once(comm, folder):
 
 @mpi(4)
 def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
-    held, most, room, write = (
-        Counter(),
-        Counter(),
-        concentrator._parcel.room,
-        subfiles.Subfile.write,
-    )
+    held, most, write = Counter(), Counter(), subfiles.Subfile.write
 
-    def counted_room(request):
-        data = room(request)
-        held[threading.current_thread()] = len(data)
-        most["bytes"] = max(most["bytes"], held.total())
-        return data
+    class CountedParcel(vfd.kit.Parcel):
+        def pieces(self):
+            held[threading.current_thread()] = len(self.data)
+            most["bytes"] = max(most["bytes"], held.total())
+            return super().pieces()
 
     def slow_write(*arguments):
         time.sleep(0.01)
@@ -119,14 +114,14 @@ def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
 
     size, driver = 24 << 20, vfd.get_driver("subfiling", threads=2)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(concentrator._parcel, "room", counted_room)
+        patch.setattr(vfd.kit, "Parcel", CountedParcel)
         patch.setattr(subfiles.Subfile, "write", slow_write)
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
             file.allocate(4 * size)
             file.write(comm.rank * size, np.full(size, comm.rank, "u1"))
             comm.Barrier()
             assert file.read(4 * size - 1, 1) == b"\3"
-    assert comm.rank or 0 < most["bytes"] <= 2 * concentrator.MESSAGE_BYTES + 1
+    assert comm.rank or 0 < most["bytes"] <= 2 * vfd.kit.Tuning().message_size + 1
 
 
 @mpi(3)

@@ -10,7 +10,6 @@ from helpers import call_on_rank
 import vfd
 from vfd._ranks import team as _team
 from vfd.testing._runner import run_jobs
-from vfd_drivers import _exchange
 
 SENDS = ("Send", "send", "Isend", "isend")
 COLLECTIVES = ("Iallreduce", "allreduce", "bcast", "gather", "allgather", "Dup", "Split_type")
@@ -43,15 +42,15 @@ def count_messages(comm, folder):
         found = counts["collectives"], comm.allreduce(counts["sends"])
         return found
 
-    columns = vfd.Selection((256, ranks))[:, comm.rank]
-    part = vfd.Part(0, columns, np.ones(256))
+    columns = vfd.Selection((512, ranks))[:, comm.rank]
+    part = vfd.Part(0, columns, np.ones(512))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_team, "_duplicate", lambda given: counting(counts)(duplicate(given)))
-        patch.setattr(_exchange, "MOST_OWNERS", owners)
+        how = {"driver": vfd.get_driver("mpio", tuning={"max_aggregators": owners}), "comm": comm}
         files = []
-        assert cost(lambda: files.append(vfd.open(folder / "f", "w", comm=comm))) == (13, 0)
+        assert cost(lambda: files.append(vfd.open(folder / "f", "w", **how))) == (10, 0)
         with files[0] as file:
-            assert cost(file.allocate, 8 * 256 * ranks) == (0, 0)
+            assert cost(file.allocate, 8 * 512 * ranks) == (0, 0)
             assert cost(file.write_selection, part) == (0, 0)
             assert cost(file.write, comm.rank, b"x", transfer="collective") == (3, 0)
             exchanged = 2 * min(ranks, owners) * (ranks - 1)
@@ -60,9 +59,9 @@ def count_messages(comm, folder):
             assert cost(file.close) == (8, 0)
         driver = vfd.get_driver("subfiling", stripe_size=512, concentrators=2)
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
-            file.allocate(8 * 256 * ranks)
+            file.allocate(8 * 512 * ranks)
             assert cost(file.write_selection, part) == (0, 2 * 2 * (ranks - 1))
-            assert cost(file.read_selection, part, transfer="collective")[0] == 2
+            assert cost(file.read_selection, part, transfer="collective")[0] == 8
 
 
 @pytest.mark.parametrize("ranks", [2, 4, 8, pytest.param(16, marks=pytest.mark.slow)])

@@ -1,38 +1,30 @@
 """Drivers whose every threshold is moved to one side, so that small cases take each method."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import vfd
-from vfd_drivers import _exchange, _rules
-from vfd_drivers.subfiling import concentrator, handle
+from vfd.kit import Tuning
 
 HUGE = 1 << 60
 SIDES = {
-    "sieve and exchange": {
-        _rules: {"WINDOW": 4096, "GAP": HUGE, "LARGE": HUGE, "FEW": 1, "FINE": HUGE, "SPREAD": 0},
-        _exchange: {"MOST_OWNERS": 2, "ROUND_BYTES": 1 << 16, "_LEAST_SHARE": 1 << 16},
-    },
-    "merge": {_rules: {"FEW": HUGE, "WHOLE": HUGE, "CROWD": 0, "BATCH": HUGE}},
-    "one by one": {_rules: {"FEW": HUGE, "WHOLE": 0, "BATCH": 1}},
-    "symbolic stripes": {
-        _rules: {"CROSSINGS": HUGE},
-        concentrator: {"_INLINE_BYTES": 0},
-        handle: {"MESSAGE_BYTES": 3000},
-    },
-    "spelled-out stripes": {_rules: {"CROSSINGS": -HUGE}, concentrator: {"_INLINE_BYTES": HUGE}},
+    "sieve and exchange": Tuning(
+        window=4096,
+        max_gap=HUGE,
+        max_sieved_piece=HUGE,
+        min_pieces=1,
+        max_exchanged_piece=HUGE,
+        min_read_spread=0,
+        max_aggregators=2,
+        round_size=1 << 16,
+    ),
+    "merge": Tuning(min_pieces=HUGE, max_merged_piece=HUGE, min_pieces_to_merge=0),
+    "one by one": Tuning(min_pieces=HUGE, max_merged_piece=0),
+    "symbolic stripes": Tuning(pieces_per_stripe=1, max_inline_data=0, message_size=3000),
+    "spelled-out stripes": Tuning(pieces_per_stripe=HUGE, max_inline_data=HUGE),
 }
 
 
-@dataclass(frozen=True)
-class Tuned(vfd.Wrapper):
-    """The suite runs in processes of its own, so the thresholds stay moved only there."""
-
-    name = "tuned"
-    side: str = ""
-
-    def check(self, request):
-        for module, values in SIDES[self.side].items():
-            for name, value in values.items():
-                assert hasattr(module, name), name
-                setattr(module, name, value)
-        super().check(request)
+def Tuned(driver, side):
+    return replace(
+        vfd.get_driver(driver) if isinstance(driver, str) else driver, tuning=SIDES[side]
+    )

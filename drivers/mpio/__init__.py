@@ -2,26 +2,59 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import vfd
+import vfd.kit
 
-from .._local import OneFileDriver
+from .. import posix
+from .errors import is_open_mpi
 from .handle import MpioHandle
 
+_METHODS = ("auto", "mpi-io", "exchange")
 # The shortest limits among MPI libraries: Open MPI's MPI_MAX_INFO_KEY and MPI_MAX_INFO_VAL.
 _LONGEST_KEY, _LONGEST_VALUE = 35, 255
 
 
 @dataclass(frozen=True)
-class MpioDriver(OneFileDriver):
-    """One ordinary file, through MPI-IO."""
+class MpioDriver(vfd.Driver):
+    """One ordinary file, through MPI-IO.
+
+    This is the default with a communicator. MPI-IO knows parallel file systems, such as Lustre,
+    and takes the site's hints for them.
+
+    Parameters
+    ----------
+    hints : mapping or MPI.Info, optional
+        Hints for MPI_File_open, such as "cb_nodes=8". romio_ds_write is always "disable" and
+        romio_no_indep_rw always "false", since data is lost otherwise.
+    collective : {"auto", "mpi-io", "exchange"}
+        Who merges the ranks' pieces in a collective transfer. "mpi-io" gives every such transfer
+        to MPI-IO's collective calls. "exchange" never uses those: vfd sends the pieces to
+        aggregating ranks itself. "auto" exchanges small pieces, gives middling ones to MPI-IO,
+        and lets each rank move large ones by itself.
+    tuning : vfd.kit.Tuning or str, optional
+        The thresholds of those choices and of the sieve, such as "max_exchanged_piece=64K".
+
+    Examples
+    --------
+    >>> driver = vfd.get_driver("mpio", collective="mpi-io", hints={"cb_nodes": 8})
+    >>> file = vfd.open("data.bin", "w", driver=driver, comm=MPI.COMM_WORLD)
+    """
 
     name: ClassVar[str] = "mpio"
     capabilities = vfd.Capabilities(parallel=True, locking=True, staged=True)
     hints: Mapping[str, object] | None = field(default=None, hash=False)
+    collective: str = "auto"
+    tuning: vfd.kit.Tuning | None = None
+
+    def __post_init__(self) -> None:
+        method = str(self.collective).strip().lower().replace("_", "-")
+        if method not in _METHODS:
+            text = f"mpio option collective={self.collective!r}: expected {', '.join(_METHODS)}"
+            raise vfd.OptionError(text)
+        object.__setattr__(self, "collective", method)
 
     def check(self, request: vfd.OpenRequest) -> None:
         vfd.load_mpi()
@@ -33,28 +66,37 @@ class MpioDriver(OneFileDriver):
                 )
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
-        request.team.same("mpio hints", sorted(self._hints().items()))
-        return MpioHandle(request, self._hints())
+        hints, tuning = self._hints(), self.tuning
+        settings = f"mpio with hints {sorted(hints.items())}, {self.collective}, {tuning}"
+        # Open MPI's collective write hides a failure, so it is used only when asked for.
+        by_mpi_io = self.collective == "mpi-io" or (self.collective == "auto" and not is_open_mpi())
+        if self.collective == "mpi-io":
+            tuning = replace(
+                tuning or vfd.kit.Tuning(),
+                max_exchanged_piece=0,
+                max_merged_piece=vfd.MAX_ADDRESS,
+                min_pieces_to_merge=0,
+            )
+        # MPI_File_open cannot truncate, its errors are vague, and Open MPI's hangs if only some
+        # ranks can open the file. So all ranks first open it in the ordinary way.
+        with posix.open_on_all_ranks(request, settings) as file:
+            return MpioHandle(request, file.fileno(), hints, tuning, by_mpi_io=by_mpi_io)
+
+    def delete(self, path: str) -> None:
+        os.unlink(path)
+
+    def access(self, path: str) -> vfd.Access:
+        return posix.access(path)
 
     def can_lock(self, path: str) -> bool:
         # NFS makes a flock a byte-range lock, for which MPI-IO's own locks would wait for ever.
-        return not _file_system(path).startswith("nfs")
+        return not (vfd.kit.caching_file_system(path) or "").startswith("nfs")
 
     def _hints(self) -> dict[str, str]:
         return {
             str(key): str(value).lower() if isinstance(value, bool) else str(value)
             for key, value in (self.hints or {}).items()
         }
-
-
-def _file_system(path: str) -> str:
-    """The type of the file system that holds `path`, where Linux tells it."""
-    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
-        device = os.stat(os.path.dirname(os.path.realpath(path))).st_dev
-        for line in mounts:
-            if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
-                return line.partition(" - ")[2].split()[0]
-    return ""
 
 
 @vfd.hookimpl

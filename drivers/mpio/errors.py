@@ -21,6 +21,11 @@ _BY_CLASS = {
 _BY_TEXT = (errno.EFBIG, errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ESTALE, errno.EINVAL)
 
 
+def is_open_mpi() -> bool:
+    """Its collective write reports the full count, and no error, after the disk refused it."""
+    return bool(vfd.load_mpi().get_vendor()[0] == "Open MPI")
+
+
 class as_os_errors:
     """A context manager. It is a class because it is entered for every piece."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
@@ -10,13 +10,11 @@ import numpy as np
 
 import vfd
 
-from .._rules import Request
-
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
-def as_one(request: Request) -> vfd.Pieces | None:
+def as_one(request: Sequence[vfd.Pieces]) -> vfd.Pieces | None:
     """A round's pieces as one grid or vector. None if they overlap, which no view may."""
     if len(request) == 1 and isinstance(request[0], vfd.Strided):
         return request[0]

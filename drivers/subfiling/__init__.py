@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import vfd
+import vfd.kit
 
-from .. import _local
+from .. import posix
 from . import placement
 from .config import Config, damaged
 from .finder import named_by_a_stub
@@ -49,7 +50,8 @@ class SubfilingDriver(Settings):
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         team, settings = request.team, self._with_variables()
         team.same(
-            "subfiling with", (settings.stripe_size, settings.subfile_count, settings._rule())
+            "subfiling with",
+            (settings.stripe_size, settings.subfile_count, settings._rule(), self.tuning),
         )
         ranks = placement.concentrators(team, settings._rule())
         stub, config = team.from_first(
@@ -60,10 +62,12 @@ class SubfilingDriver(Settings):
                 else self._existing_set(request.path, writing=request.mode != "r")
             ),
         )
-        return SubfilingHandle(request, stub, config, ranks, settings.threads or 4)
+        return SubfilingHandle(
+            request, stub, config, ranks, settings.threads or 4, self.tuning or vfd.kit.Tuning()
+        )
 
     def _new_set(self, request: vfd.OpenRequest, concentrators: int) -> tuple[Stub, Config]:
-        with _local.open_file(request.path, request.mode) as file:
+        with posix.open_file(request.path, request.mode) as file:
             stub = Stub(os.path.realpath(request.path), os.fstat(file.fileno()).st_ino)
         final = request.staged_for or stub.path
         home, name = os.path.split(final)
@@ -92,7 +96,7 @@ class SubfilingDriver(Settings):
         return False
 
     def _existing_set(self, path: str, *, writing: bool = False) -> tuple[Stub, Config]:
-        _local.open_file(path, "r").close()
+        posix.open_file(path, "r").close()
         finder, stub = self._finder(), Stub.load(path)
         if stub is None:
             if fused := self._fused_from(path):
@@ -163,7 +167,7 @@ class SubfilingDriver(Settings):
 
     def access(self, path: str) -> vfd.Access:
         try:
-            found = [_local.access(file) for file in self.files(path)]
+            found = [posix.access(file) for file in self.files(path)]
         except OSError:
             return vfd.Access(os.path.exists(path), False, False)
         return vfd.Access(True, all(a.readable for a in found), all(a.writable for a in found))

@@ -14,20 +14,16 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 import vfd
+import vfd.kit
 
-from .. import _parcel
 from .geometry import Routed
 from .subfiles import Subfiles
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-# A worker holds one message at a time, so this times the workers bounds a concentrator's memory.
-MESSAGE_BYTES = 4 << 20
-
 _REQUEST_TAG = 0
 _TAG_PAIRS = 32767 // 2  # Every MPI library has tags up to 32767.
-_INLINE_BYTES = 8 << 10
 
 Operation = Literal["read", "write", "reach"]
 
@@ -42,26 +38,33 @@ class _Header(NamedTuple):
     inline: bytes | None
 
 
-class Errand:
-    """One request on its way to another rank's concentrator."""
+class RemoteRequest:
+    """One request on its way to another rank's concentrator. `number` picks its tags."""
 
     def __init__(
-        self, comm: MPI.Intracomm, rank: int, number: int, operation: Operation, routed: Routed
+        self,
+        comm: MPI.Intracomm,
+        rank: int,
+        number: int,
+        operation: Operation,
+        routed: Routed,
+        max_inline: int,
     ) -> None:
         subfiles = [index for index, request in routed.items() for _ in request]
-        request = [pieces for share in routed.values() for pieces in share]
-        self._landing = _parcel.Landing(request if operation == "read" else [])
-        data = _parcel.packed(request if operation == "write" else [])
-        inline = data.tobytes() if len(data) <= _INLINE_BYTES else None
-        there = 1 + number % _TAG_PAIRS
-        back, layout = there + _TAG_PAIRS, _parcel.layout(request)
-        header = _Header(operation, comm.rank, there, back, subfiles, layout, inline)
-        self._bulk = [comm.Irecv(self._landing.data, rank, back)] if operation == "read" else []
-        self._answer = comm.irecv(source=rank, tag=back)
-        if inline is None:
-            self._bulk.append(comm.Isend(data, rank, there))
+        parcel = self._parcel = vfd.kit.Parcel([p for share in routed.values() for p in share])
+        self._reading, self._large = operation == "read", len(parcel.data) > max_inline
+        data_tag = 1 + number % _TAG_PAIRS
+        reply_tag = data_tag + _TAG_PAIRS
+        self._bulk = [comm.Irecv(parcel.data, rank, reply_tag)] if self._reading else []
+        self._answer = comm.irecv(source=rank, tag=reply_tag)
+        inline = None
+        if operation == "write" and self._large:
+            self._bulk.append(comm.Isend(parcel.pack(), rank, data_tag))
+        elif operation == "write":
+            inline = parcel.pack().tobytes()
+        layout = parcel.layout()
+        header = _Header(operation, comm.rank, data_tag, reply_tag, subfiles, layout, inline)
         self._sent = comm.isend(header, rank, _REQUEST_TAG)
-        self._large = max(len(data), len(self._landing.data)) > _INLINE_BYTES
 
     def result(self) -> int:
         # A large message moves only while both ends call MPI, so this end may not sleep.
@@ -72,7 +75,8 @@ class Errand:
         vfd.load_mpi().Request.Waitall([self._sent, *self._bulk])
         if isinstance(answer, BaseException):
             raise answer
-        self._landing.deliver()
+        if self._reading:
+            self._parcel.unpack()
         return int(answer)
 
 
@@ -116,17 +120,15 @@ class Concentrator:
             self._idle.release()
 
     def _carry_out(self, header: _Header) -> None:
-        if header.inline:
-            data = np.frombuffer(header.inline, np.uint8)
-        else:
-            data = _parcel.room(header.layout)
-        if header.inline is None:
-            self._comm.Recv(data, header.sender, header.data_tag)
+        parcel = vfd.kit.Parcel(header.layout)
+        if header.inline is not None:
+            parcel.data[:] = np.frombuffer(header.inline, np.uint8)
+        elif header.operation == "write":
+            self._comm.Recv(parcel.data, header.sender, header.data_tag)
         answer: Any = 0
         try:
             routed: Routed = {}
-            laid_out = _parcel.laid_over(header.layout, data)
-            for index, pieces in zip(header.subfiles, laid_out, strict=True):
+            for index, pieces in zip(header.subfiles, parcel.pieces(), strict=True):
                 routed.setdefault(index, []).append(pieces)
             answer = perform(self._subfiles, header.operation, routed)
         except OSError as error:
@@ -134,7 +136,7 @@ class Concentrator:
         except Exception as error:
             answer = RuntimeError(f"the concentrator on rank {self._comm.rank} failed: {error!r}")
         if header.operation == "read":
-            self._comm.Send(data, header.sender, header.reply_tag)
+            self._comm.Send(parcel.data, header.sender, header.reply_tag)
         self._comm.send(answer, header.sender, header.reply_tag)
 
 

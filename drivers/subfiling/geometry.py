@@ -1,16 +1,13 @@
 """Which subfile holds an address, and where."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 import vfd
-
-from .. import _rules
-from .._cutting import portions, windows
-from .._rules import Request
+import vfd.kit
 
 # Far above real use, so that only a mistake is refused.
 MOST_SUBFILES = 1 << 18
@@ -19,6 +16,11 @@ LARGEST_STRIPE = 1 << 44
 # A bound on the stripes that one portion of a request is cut into.
 _STRIPES_AT_ONCE = 1 << 16
 
+# A request that crosses no more stripes than this is always cut stripe by stripe.
+_FEW_STRIPES = 2
+
+Request = Sequence[vfd.Pieces]
+# For each subfile, pieces at their offsets in it.
 Routed = dict[int, list[vfd.Pieces]]
 
 
@@ -44,20 +46,23 @@ class Geometry:
         row, within = divmod(size - 1, self.stripe_size)
         return (row * self.count + subfile) * self.stripe_size + within + 1 if size else 0
 
-    def route(self, request: Request, budget: int) -> Iterator[Routed]:
-        """A request in portions of at most `budget`, by subfile and at the offsets there."""
+    def route(self, request: Request, tuning: vfd.kit.Tuning) -> Iterator[Routed]:
+        """A request in portions that each fit in a message."""
+        budget = tuning.message_size
         if self.count == 1:
-            yield from ({0: list(portion)} for portion in portions(request, budget))
+            yield from ({0: list(portion)} for portion in vfd.kit.portions(request, budget))
             return
-        for portion in portions(request, min(budget, self.stripe_size * _STRIPES_AT_ONCE)):
-            if _rules.stays_symbolic(portion, self.stripe_size):
+        for portion in vfd.kit.portions(request, min(budget, self.stripe_size * _STRIPES_AT_ONCE)):
+            (start, stop), (count, _) = vfd.kit.bounds(portion), vfd.kit.totals(portion)
+            crossed = (stop - 1) // self.stripe_size - start // self.stripe_size
+            if crossed <= _FEW_STRIPES + count // tuning.pieces_per_stripe:
                 yield self._stripe_by_stripe(portion)
             else:
                 yield from map(self._all_at_once, vfd.Vector.batches(portion))
 
     def _stripe_by_stripe(self, request: Request) -> Routed:
         routed: Routed = defaultdict(list)
-        for stripe in windows(request, self.stripe_size):
+        for stripe in vfd.kit.windows(request, self.stripe_size):
             subfile, offset = self.place(stripe[0].start)
             routed[subfile] += [pieces.shifted(offset - stripe[0].start) for pieces in stripe]
         return routed

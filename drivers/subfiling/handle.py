@@ -11,13 +11,14 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import vfd
+import vfd.kit
 
-from .._local import sync_path
+from ..posix import sync_path
 from . import damage
 from . import stub as stubs
-from .concentrator import MESSAGE_BYTES, Concentrator, Errand, Operation, perform
+from .concentrator import Concentrator, Operation, RemoteRequest, perform
 from .config import Config
-from .geometry import Routed
+from .geometry import Request, Routed
 from .stub import Stub
 from .subfiles import Subfiles
 
@@ -27,17 +28,25 @@ _IN_FLIGHT = 4
 
 class SubfilingHandle(vfd.Handle):
     def __init__(
-        self, request: vfd.OpenRequest, stub: Stub, config: Config, ranks: list[int], workers: int
+        self,
+        request: vfd.OpenRequest,
+        stub: Stub,
+        config: Config,
+        ranks: list[int],
+        workers: int,
+        tuning: vfd.kit.Tuning,
     ) -> None:
+        self._tuning = tuning
         self._team, self._geometry = request.team, config.geometry
         self._config = replace(config, identity=config.identity or secrets.token_hex(8))
         self._ranks, self._writable = ranks[: config.geometry.count], request.mode != "r"
         self._stub_path, self._synced = stub.path, False
-        self._errands = itertools.count()
+        self._numbers = itertools.count()
+        self._owners = [self._ranks[i % len(self._ranks)] for i in range(config.geometry.count)]
         team, owned = self._team, range(0)
         if team.rank in self._ranks:
             owned = range(self._ranks.index(team.rank), config.geometry.count, len(self._ranks))
-        self._own = Subfiles(config, owned, writable=self._writable, locked=request.locked)
+        self._own = Subfiles(config, owned, tuning, writable=self._writable, locked=request.locked)
         with ExitStack() as cleanup:
             cleanup.callback(self._own.close)
             if request.mode in ("w", "x"):
@@ -131,10 +140,7 @@ class SubfilingHandle(vfd.Handle):
         """Where a piece lies, if that is within one stripe of this rank's own subfiles."""
         subfile, offset = self._geometry.place(addr)
         inside = addr % self._geometry.stripe_size + size <= self._geometry.stripe_size
-        return (subfile, offset) if inside and self._owner(subfile) == self._team.rank else None
-
-    def _owner(self, subfile: int) -> int:
-        return self._ranks[subfile % len(self._ranks)]
+        return (subfile, offset) if inside and self._owners[subfile] == self._team.rank else None
 
     def read_vector(self, request: vfd.Vector, context: vfd.Context) -> None:
         self.read_selection([request] if request.count else [], context)
@@ -143,10 +149,24 @@ class SubfilingHandle(vfd.Handle):
         self.write_selection([request] if request.count else [], context)
 
     def read_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
-        self._ask("read", map(self._by_rank, self._geometry.route(request, MESSAGE_BYTES)))
+        self._transfer("read", request, context)
 
     def write_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
-        self._ask("write", map(self._by_rank, self._geometry.route(request, MESSAGE_BYTES)))
+        self._transfer("write", request, context)
+
+    def _transfer(self, operation: Operation, request: Request, context: vfd.Context) -> None:
+        def move(pieces: Request) -> None:
+            self._ask(operation, map(self._by_rank, self._geometry.route(pieces, self._tuning)))
+
+        team, tuning = self._team, self._tuning
+        together = context.transfer is vfd.Transfer.COLLECTIVE and team.size > 1
+        if together and team.largest("subfiling: choosing a method", tuning.is_fine(request))[0]:
+            # Sent one rank at a time, fine pieces would each be sieved over the others' bytes.
+            stripes = self._geometry.stripe_size, self._owners
+            reading = operation == "read"
+            vfd.kit.exchange(team, request, move, reading=reading, tuning=tuning, stripes=stripes)
+        else:
+            move(request)
 
     def size(self) -> int:
         return self._ask("reach", [{rank: {} for rank in self._ranks}])
@@ -154,18 +174,18 @@ class SubfilingHandle(vfd.Handle):
     def _by_rank(self, routed: Routed) -> dict[int, Routed]:
         by_rank: dict[int, Routed] = {}
         for subfile, request in routed.items():
-            by_rank.setdefault(self._owner(subfile), {})[subfile] = request
+            by_rank.setdefault(self._owners[subfile], {})[subfile] = request
         return by_rank
 
     def _ask(self, operation: Operation, portions: Iterable[dict[int, Routed]]) -> int:
         """Send each concentrator its share of each portion. Returns the largest answer."""
-        under_way: deque[list[Errand]] = deque()
+        under_way: deque[list[RemoteRequest]] = deque()
         answers, failures = [0], []
 
         def collect() -> None:
-            for errand in under_way.popleft():
+            for sent in under_way.popleft():
                 try:
-                    answers.append(errand.result())
+                    answers.append(sent.result())
                 except Exception as error:
                     failures.append(error)
 
@@ -174,8 +194,10 @@ class SubfilingHandle(vfd.Handle):
                 own = shares.pop(self._team.rank, None)
                 under_way.append([])
                 for rank, routed in shares.items():
-                    errand = Errand(self._comm, rank, next(self._errands), operation, routed)
-                    under_way[-1].append(errand)
+                    number, inline = next(self._numbers), self._tuning.max_inline_data
+                    under_way[-1].append(
+                        RemoteRequest(self._comm, rank, number, operation, routed, inline)
+                    )
                 if own is not None:
                     answers.append(perform(self._own, operation, own))
                 if len(under_way) == _IN_FLIGHT:
@@ -218,7 +240,7 @@ class SubfilingHandle(vfd.Handle):
 
     def close(self) -> None:
         with self._cleanup:
-            self._team.largest("subfiling: closing")
+            self._team.barrier("subfiling: closing")
             if self._writable:
                 size = self._settle(sync=False)
                 self._record(size, tuple(survey.mark for survey in self._surveys()))

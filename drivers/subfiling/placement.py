@@ -17,7 +17,7 @@ def concentrators(team: vfd.Team, rule: Rule) -> list[int]:
     if kind == "total":
         number = min(number, team.size)
         return [index * team.size // number for index in range(number)]
-    team.largest("subfiling: the nodes")
+    team.barrier("subfiling: the nodes")
     node = team.comm.Split_type(vfd.load_mpi().COMM_TYPE_SHARED)
     place = node.rank
     node.Free()

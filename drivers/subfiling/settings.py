@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import vfd
+import vfd.kit
 
 from . import placement
 from .finder import Finder
@@ -40,6 +41,7 @@ class Settings(vfd.Driver):
     threads: int | None = None
     subfile_dir: str | None = None
     config_dir: str | None = None
+    tuning: vfd.kit.Tuning | None = None
 
     def __post_init__(self) -> None:
         for option, most in _LIMITS.items():

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import vfd
+import vfd.kit
 
-from .. import _sieve
-from .._local import open_file, sync_path
+from ..posix import LocalFile, open_file, sync_path
 from .config import Config, damaged
 from .damage import Survey
 from .geometry import Routed
@@ -22,48 +22,45 @@ _MARKED_BYTES = 4096
 _CONTEXT = vfd.Context()
 
 
-class Subfile(_sieve.Storage):
-    def __init__(self, path: str, mode: str, least: int) -> None:
-        self.path, self._least = path, least
+class Subfile(LocalFile):
+    def __init__(self, request: vfd.OpenRequest, tuning: vfd.kit.Tuning, least: int) -> None:
+        self.path, self._least = request.path, least
         try:
-            self._file = open_file(path, mode)
+            super().__init__(open_file(request.path, request.mode), request, tuning)
         except FileNotFoundError:
-            if mode == "x":
-                raise
             text = "the subfile is missing; if the subfiles are elsewhere, give subfile_dir"
-            raise damaged(text, path) from None
-        self.fd = self._file.fileno()
+            raise damaged(text, request.path) from None
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
-        count = os.preadv(self.fd, (buffer,), addr)
+        count = super().read(addr, buffer, context)
         if not count and addr < self._least:
             raise damaged("the subfile was cut short while it was open", self.path)
         return count
 
-    def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
-        return os.pwrite(self.fd, data, addr)
-
-    def size(self) -> int:
-        return os.fstat(self.fd).st_size
-
     def truncate(self, size: int) -> None:
         self._least = min(self._least, size)
-        self._file.truncate(size)
-
-    def close(self) -> None:
-        self._file.close()
-
-    def descriptor(self) -> int:
-        return self.fd
+        super().truncate(size)
 
     def survey(self) -> Survey:
         size = self.size()
-        ends = (os.pread(self.fd, _MARKED_BYTES, at) for at in (0, max(0, size - _MARKED_BYTES)))
+        ends = (
+            os.pread(self.descriptor(), _MARKED_BYTES, at)
+            for at in (0, max(0, size - _MARKED_BYTES))
+        )
         return Survey(size, zlib.crc32(b"".join(ends)))
 
 
 class Subfiles:
-    def __init__(self, config: Config, owned: Sequence[int], *, writable: bool, locked: bool):
+    def __init__(
+        self,
+        config: Config,
+        owned: Sequence[int],
+        tuning: vfd.kit.Tuning,
+        *,
+        writable: bool,
+        locked: bool,
+    ):
+        self._tuning = tuning
         self._config, self._geometry, self._owned = config, config.geometry, owned
         self._mode, self._locked = "r+" if writable else "r", locked
         self._open: dict[int, Subfile] = {}
@@ -87,7 +84,8 @@ class Subfiles:
 
     def _opened(self, index: int) -> Subfile:
         least = self._geometry.share(self._least, index)
-        return Subfile(self._config.subfile(index), self._mode, least)
+        request = vfd.OpenRequest(self._config.subfile(index), self._mode, locked=self._locked)
+        return Subfile(request, self._tuning, least)
 
     @contextmanager
     def _using(self, index: int) -> Iterator[Subfile]:
@@ -109,12 +107,12 @@ class Subfiles:
     def read(self, routed: Routed) -> None:
         for index, request in routed.items():
             with self._using(index) as subfile:
-                _sieve.read(subfile, request)
+                subfile.read_selection(request, _CONTEXT)
 
     def write(self, routed: Routed) -> None:
         for index, request in routed.items():
             with self._writing[index], self._using(index) as subfile:
-                _sieve.write(subfile, request, owner=self._locked)
+                subfile.write_selection(request, _CONTEXT)
 
     def read_one(self, index: int, offset: int, buffer: memoryview) -> None:
         with self._using(index) as subfile:
@@ -147,7 +145,7 @@ class Subfiles:
         self._each(fit)
 
     def sync(self) -> None:
-        self._each(lambda _, subfile: os.fsync(subfile.fd))
+        self._each(lambda _, subfile: subfile.flush(True))
         if self._owned:
             sync_path(self._config.subfile_dir)
 

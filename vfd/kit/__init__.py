@@ -1,5 +1,19 @@
-"""Tools for the authors of drivers and formats."""
+"""Tools for the authors of drivers: data sieving, the exchange between ranks, and their tuning.
+
+Most drivers need only `SievedHandle`. A *request* is what a handle's `read_selection` and
+`write_selection` are given: a sequence of `vfd.Pieces`.
+"""
 
 from vfd._request.checks import first_overlap
+from vfd._request.pieces import bounds, clip
+from vfd.kit._exchange import exchange, rounds
+from vfd.kit._handle import SievedHandle
+from vfd.kit._mounts import caching_file_system
+from vfd.kit._parcel import Parcel
+from vfd.kit._ranges import portions, totals, windows
+from vfd.kit._tuning import Tuning
 
-__all__ = ["first_overlap"]
+__all__ = [
+    "Parcel", "SievedHandle", "Tuning", "bounds", "caching_file_system", "clip", "exchange",
+    "first_overlap", "portions", "rounds", "totals", "windows",
+]  # fmt: skip

@@ -1,0 +1,185 @@
+"""The base class that gives a four-method handle the sieve and the exchange."""
+
+from __future__ import annotations
+
+import socket
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial, wraps
+from typing import Any, Self
+
+from vfd import Context, Handle, OpenRequest, Pieces, Team, Transfer, Vector
+from vfd._request.pieces import bounds
+from vfd.kit._exchange import exchange
+from vfd.kit._mounts import caching_file_system
+from vfd.kit._ranges import Request, totals
+from vfd.kit._sieve import Sieve
+from vfd.kit._tuning import DEFAULT, Tuning
+
+_HOST = zlib.crc32(socket.gethostname().encode())
+# Across hosts every byte that is read crosses the network, so little waste is put up with.
+_SPREAD_ACROSS_HOSTS = 1.25
+
+
+class _Setup:
+    """What a `SievedHandle` knows. It is kept apart so that a subclass's names cannot clash."""
+
+    def __init__(self) -> None:
+        self.team, self.tuning = Team(), DEFAULT
+        self.locked_path: str | None = None
+        self.writing = threading.RLock()
+
+    @cached_property
+    def may_rewrite_gaps(self) -> bool:
+        """Whether other jobs are kept out, and what is read from a gap is sure to be current."""
+        return self.locked_path is not None and not caching_file_system(self.locked_path)
+
+
+class SievedHandle(Handle):
+    """A handle that moves many small pieces in few calls. Subclass it in place of `vfd.Handle`.
+
+    Write the same four methods: `read`, `write`, `size` and `truncate`. Pieces that lie close
+    together are then *sieved*: one call moves a window of the file, and numpy copies the pieces.
+
+    Parameters
+    ----------
+    request : vfd.OpenRequest, optional
+        What the driver's `open` was given. With it, ranks exchange the fine pieces of a
+        collective transfer, so that each moves one stretch of the file. And if the framework's
+        lock keeps other writers out, a write may read a window, patch it, and write it back.
+        Without it, or if `__init__` is never called, reads are sieved and writes join
+        neighbouring pieces.
+    tuning : Tuning, optional
+
+    Examples
+    --------
+    >>> class Mine(vfd.kit.SievedHandle):
+    ...     def __init__(self, request):
+    ...         super().__init__(request)
+    ...         self.fd = os.open(request.path, FLAGS[request.mode])
+    ...     def read(self, addr, buffer, context):
+    ...         return os.preadv(self.fd, [buffer], addr)
+    ...     def write(self, addr, data, context):
+    ...         return os.pwrite(self.fd, data, addr)
+    ...     def size(self):
+    ...         return os.fstat(self.fd).st_size
+    ...     def truncate(self, size):
+    ...         os.ftruncate(self.fd, size)
+    """
+
+    __setup: _Setup
+
+    def __new__(cls, *arguments: Any, **keywords: Any) -> Self:
+        handle = super().__new__(cls)
+        object.__setattr__(handle, "_SievedHandle__setup", _Setup())
+        return handle
+
+    def __init__(self, request: OpenRequest | None = None, tuning: Tuning | None = None) -> None:
+        self.__setup.tuning = tuning or DEFAULT
+        if request is not None:
+            self.__setup.team = request.team
+            self.__setup.locked_path = request.path if request.locked else None
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Make writes and truncation wait while another thread rewrites a window."""
+        super().__init_subclass__(**keywords)
+
+        def in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
+            @wraps(method)
+            def locked(self: SievedHandle, *arguments: Any, **keywords: Any) -> Any:
+                with self.__setup.writing:
+                    return method(self, *arguments, **keywords)
+
+            vars(locked)["takes_turns"] = locked
+            return locked
+
+        for name in ("write", "truncate"):
+            method = getattr(cls, name)
+            # `wraps` copies attributes, so the flag names the very function that takes the lock.
+            if getattr(method, "takes_turns", None) is not method:
+                setattr(cls, name, in_turn(method))
+
+    def descriptor(self) -> int | None:
+        """Override this to return a file descriptor whose bytes are exactly the handle's.
+
+        Pieces that are too far apart to sieve then bypass `read` and `write`, and take less time.
+        """
+        return None
+
+    def merge(self, request: Sequence[Pieces], context: Context, *, reading: bool) -> bool:
+        """Collective: override this if the storage has a collective call of its own.
+
+        It is offered the transfers whose pieces are many, but too large to exchange.
+
+        Parameters
+        ----------
+        request : sequence of vfd.Pieces
+            This rank's pieces. It may be empty.
+        context : vfd.Context
+        reading : bool
+
+        Returns
+        -------
+        bool
+            Whether this rank's pieces were moved. If not, it moves them by itself.
+        """
+        return False
+
+    def read_vector(self, request: Vector, context: Context) -> None:
+        self.__transfer([request] if request.count else [], context, reading=True)
+
+    def write_vector(self, request: Vector, context: Context) -> None:
+        self.__transfer([request] if request.count else [], context, reading=False)
+
+    def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        self.__transfer(request, context, reading=True)
+
+    def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        self.__transfer(request, context, reading=False)
+
+    def __transfer(self, request: Request, context: Context, *, reading: bool) -> None:
+        team, tuning = self.__setup.team, self.__setup.tuning
+        method = "alone"
+        if context.transfer is Transfer.COLLECTIVE and team.size > 1:
+            method = _collective_method(team, request, tuning, reading)
+        if method == "exchange":
+            move = partial(self.__sieve, context=context, reading=reading, sole_writer=True)
+            exchange(team, request, move, reading=reading, tuning=tuning)
+        elif method == "alone" or not self.merge(request, context, reading=reading):
+            self.__sieve(request, context, reading=reading, sole_writer=team.size == 1)
+
+    def __sieve(
+        self, request: Request, context: Context, *, reading: bool, sole_writer: bool
+    ) -> None:
+        if context.transfer is not Transfer.INDEPENDENT:
+            # The ranks make different numbers of calls from here on.
+            context = replace(context, transfer=Transfer.INDEPENDENT)
+        setup = self.__setup
+        sieve = Sieve(self, self.descriptor(), setup.tuning, context)
+        if reading:
+            sieve.read(request)
+            return
+        with setup.writing:
+            sieve.write(request, rewrite_gaps=sole_writer and setup.may_rewrite_gaps)
+
+
+def _collective_method(team: Team, request: Request, tuning: Tuning, reading: bool) -> str:
+    """Collective: "exchange", "merge" or "alone", by the requests of all ranks."""
+    (count, nbytes), is_fine = totals(request), tuning.is_fine(request)
+    start, stop = bounds(request) if request else (0, 0)
+    enough = count * team.size >= tuning.min_pieces_to_merge
+    fine, spread, slightly_spread, mergeable, highest_host, minus_lowest_host = team.largest(
+        "choosing a method",
+        is_fine,
+        is_fine and stop - start >= tuning.min_read_spread * nbytes,
+        is_fine and stop - start >= _SPREAD_ACROSS_HOSTS * nbytes,
+        enough and nbytes < count * tuning.max_merged_piece,
+        _HOST,
+        -_HOST,
+    )
+    if not fine:
+        return "merge" if mergeable else "alone"
+    wasteful = spread or (slightly_spread and highest_host != -minus_lowest_host)
+    return "exchange" if wasteful or not reading else "alone"

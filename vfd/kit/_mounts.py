@@ -1,0 +1,42 @@
+"""What kind of file system holds a path."""
+
+import os
+from contextlib import suppress
+from functools import cache
+
+_CACHING = {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "fuse"}
+# These are built on FUSE, but no other host sees them.
+_LOCAL = {"fuse.fuse-overlayfs", "fuse.squashfuse", "fuse.fuse2fs"}
+
+
+def caching_file_system(path: str) -> str | None:
+    """The type of the file system that holds `path`, if each host keeps its own cache of it.
+
+    On NFS, SMB and FUSE, a host may read bytes that another has since replaced. Only Linux tells
+    the type, so elsewhere the answer is always None.
+
+    Parameters
+    ----------
+    path : str
+        A file, which need not exist yet.
+
+    Returns
+    -------
+    str or None
+        A name such as ``"nfs4"`` or ``"fuse.sshfs"``, or None for any other file system.
+    """
+    for place in (path, os.path.dirname(path) or os.curdir) if path else ():
+        with suppress(OSError):
+            kind = _type_of(os.stat(place).st_dev)
+            return kind if kind.partition(".")[0] in _CACHING and kind not in _LOCAL else None
+    return None
+
+
+@cache
+def _type_of(device: int) -> str:
+    number = f"{os.major(device)}:{os.minor(device)}"
+    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        for line in mounts:
+            if line.split()[2] == number:
+                return line.partition(" - ")[2].split()[0]
+    return ""
