@@ -19,6 +19,9 @@ def test_a_size_in_any_spelling(text):
     "name, options, field, value",
     [
         ("subfiling", {"stripe_size": "1.5K"}, "stripe_size", 1536),
+        ("subfiling", {"stripe_size": "1e6"}, "stripe_size", 10**6),
+        ("subfiling", {"stripe_size": "2.5E+3"}, "stripe_size", 2500),
+        ("subfiling", {"stripe_size": 1e6}, "stripe_size", 10**6),
         ("memory", {"backing_store": "TRUE"}, "backing_store", True),
         ("memory", {"backing_store": "off"}, "backing_store", False),
         ("mpio", {"hints": "cb_nodes = 2, a=b"}, "hints", {"cb_nodes": "2", "a": "b"}),
@@ -41,6 +44,7 @@ def test_text_is_converted_by_the_fields_type(name, options, field, value):
         ("subfiling", {"stripe_size": "4,096"}, "whole number"),
         ("subfiling", {"stripe_size": "4.096"}, "whole number"),
         ("subfiling", {"stripe_size": 1.5}, "whole number"),
+        ("subfiling", {"stripe_size": "1e-1"}, "whole number"),
         ("subfiling", {"stripe_size": 0}, "must be 1"),
         ("subfiling", {"subfile_count": 10**9}, "must be 1"),
         ("subfiling", {"concentrators": 1, "concentrator_stride": 2}, "only one"),

@@ -19,7 +19,8 @@ from typing import Any, cast
 from vfd._driver.driver import Driver
 from vfd._errors import OptionError
 
-_SIZE = re.compile(r"([+-]?\d{1,30}(?:\.\d{1,30})?)\s*(?:([kmgtp])(ib|i|b)?|b|bytes)?", re.I)
+_NUMBER = r"[+-]?\d{1,30}(?:\.\d{1,30})?(?:e[+-]?\d{1,2})?"
+_SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgtp])(ib|i|b)?|b|bytes)?", re.I)
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False
 )
@@ -80,6 +81,8 @@ def _convert(value: Any, hint: Any) -> Any:
 def _integer(value: object) -> int:
     if isinstance(value, numbers.Integral) and not isinstance(value, bool):
         return int(value)
+    if isinstance(value, float) and value.is_integer():  # 1e6, as Python reads it.
+        return int(value)
     match = _SIZE.fullmatch(value.strip().replace("_", "")) if isinstance(value, str) else None
     if not match:
         raise ValueError("expected a whole number, or a size such as 4096, 4M or 4MiB")
@@ -89,7 +92,7 @@ def _integer(value: object) -> int:
             f"{unit}{suffix} may count in 1000s or in 1024s; "
             f"write {number}{unit.upper()}iB, or the number of bytes"
         )
-    if unit is None and "." in number:
+    if unit is None and "." in number and "e" not in number.lower():
         raise ValueError("expected a whole number, with no point in it")
     exact = Fraction(number) * 1024 ** (" kmgtp".index(unit.lower()) if unit else 0)
     if exact.denominator != 1:
