@@ -88,7 +88,8 @@ def copy_pieces(
 ) -> None:
     """For each i, copy `sizes[i]` bytes from `source[at[i]:]` to `target[to[i]:]`."""
     if isinstance(sizes, int):
-        _copy_equal(target, to, source, at, sizes)
+        if sizes:
+            _copy_equal(target, to, source, at, sizes)
         return
     large = sizes > ITEM_LIMIT
     if large.any():
@@ -98,6 +99,8 @@ def copy_pieces(
     # A head and a tail of the next lower power of two cover any size, so a few groups do.
     powers = np.frexp(sizes.astype(np.float32))[1]
     for power in np.flatnonzero(np.bincount(powers)).tolist():
+        if not power:  # Empty pieces.
+            continue
         size = 1 << (power - 1)
         group = np.flatnonzero(powers == power)
         t, a, rest = to[group], at[group], sizes[group] - size

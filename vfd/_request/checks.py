@@ -50,8 +50,8 @@ def checked_parts(parts: Sequence[Part | Pieces], eoa: int, *, reading: bool) ->
             request.append(part)
         elif not isinstance(part, Vector):
             raise TypeError(f"expected vfd.Part arguments, not {type(part).__name__}")
-        elif vector := part._without_empty():
-            request.append(vector._sorted())
+        elif vector := part._sorted():
+            request.append(vector)
     check_ranges(request, eoa)
     _check_targets(request, reading=reading)
     return request
@@ -80,8 +80,14 @@ def _check_targets(request: Sequence[Pieces], *, reading: bool) -> None:
 
 
 def first_overlap(request: Sequence[Pieces]) -> int | None:
-    """An address that two pieces cover, if there is one."""
-    ordered = sorted(request, key=lambda pieces: pieces.start)
+    """Return an address that two pieces of a request cover, or None if no pieces overlap.
+
+    Parameters
+    ----------
+    request : list of Pieces
+    """
+    each = (p._ordered if isinstance(p, Vector) else p for p in request)
+    ordered = sorted((pieces for pieces in each if pieces.count), key=lambda pieces: pieces.start)
     if all(a.stop <= b.start for a, b in pairwise(ordered)):
         # A grid never overlaps itself.
         suspects = ((p.addrs, p.sizes) for p in ordered if isinstance(p, Vector))

@@ -4,7 +4,11 @@ from enum import IntEnum, StrEnum
 
 
 class Transfer(StrEnum):
-    """Who takes part in a call, and whether their requests may be merged."""
+    """Who takes part in a call, and whether their requests may be merged.
+
+    INDEPENDENT is one rank alone. With COLLECTIVE all ranks call, and the driver may merge their
+    requests. With COLLECTIVE_INDIVIDUAL all ranks call, and each moves its own bytes.
+    """
 
     INDEPENDENT = "independent"
     COLLECTIVE = "collective"
@@ -12,7 +16,11 @@ class Transfer(StrEnum):
 
 
 class MemType(IntEnum):
-    """What the bytes are, with HDF5's values. A hint: it never changes them."""
+    """A hint to the driver of what the bytes are. It never changes them.
+
+    The names and values are HDF5's: SUPER is the superblock, BTREE an index, DRAW raw data,
+    GHEAP and LHEAP the global and local heaps, and OHDR an object header.
+    """
 
     DEFAULT = 0
     SUPER = 1

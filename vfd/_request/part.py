@@ -23,7 +23,33 @@ Layout = tuple[int, list[tuple[int, int]]] | Runs
 
 @final
 class Part:
-    """`selection` of the array stored at `addr`, and `array` (or `mem` of it) in memory."""
+    """Some elements of a stored array, paired with an array in memory.
+
+    Parameters
+    ----------
+    addr : int
+        The address at which the whole stored array begins.
+    selection : Selection
+        Which of its elements to move.
+    array : numpy.ndarray
+        The memory, with the selection's shape or flat. It may be strided, and is not copied.
+        Its dtype gives the size of an element.
+    mem : Selection, optional
+        Which elements of `array` to use, if not all. It selects as many as `selection`.
+
+    Raises
+    ------
+    SelectionError
+        If the array does not fit the selection.
+    TypeError
+        If `array` is not a numpy array, or holds Python objects.
+
+    Examples
+    --------
+    >>> column = Part(0, Selection((4, 3))[:, 1], np.zeros(4))
+    >>> column.pieces()[0].start
+    8
+    """
 
     def __init__(
         self, addr: int, selection: Selection, array: NDArray[Any], *, mem: Selection | None = None

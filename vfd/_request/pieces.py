@@ -4,31 +4,32 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from vfd._request.buffers import NO_BYTES, Bytes
-
-if TYPE_CHECKING:
-    from vfd._request.vector import Vector
 
 # How many pieces are spelled out at a time: a few MiB of addresses.
 BATCH_PIECES = 1 << 17
 
 
 class Pieces(ABC):
-    """Non-empty byte ranges in address order: a checked `Vector`, or a `Strided`."""
+    """Byte ranges of the file, each paired with memory: a `Vector` or a `Strided`.
+
+    A driver's selection calls get a list of these. There they are in address order, and no
+    piece is empty.
+    """
 
     @property
     @abstractmethod
     def start(self) -> int:
-        """The first address."""
+        """The lowest address that a piece covers."""
 
     @property
     @abstractmethod
     def stop(self) -> int:
-        """One past the last address."""
+        """One past the highest address that a piece covers."""
 
     @property
     @abstractmethod
@@ -38,11 +39,11 @@ class Pieces(ABC):
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """Their total size."""
+        """The total size of the pieces in bytes."""
 
     @abstractmethod
     def within(self, start: int, stop: int) -> Sequence[Pieces]:
-        """What lies between two addresses, on the same memory."""
+        """Return what lies from address `start` up to `stop`, on the same memory."""
 
     @abstractmethod
     def next_address(self, addr: int) -> int:
@@ -85,8 +86,11 @@ class Pieces(ABC):
     def _zero(self) -> None: ...
 
     @abstractmethod
-    def _spelled_out(self) -> Vector:
-        """Every piece by itself, at a few words each."""
+    def _last_byte(self) -> int: ...
+
+    @abstractmethod
+    def _spelled_out(self) -> Pieces:
+        """The same as a `Vector`, which lists every piece."""
 
     @abstractmethod
     def _in_memory(self) -> Pieces:
@@ -94,10 +98,38 @@ class Pieces(ABC):
 
 
 def clip(request: Sequence[Pieces], start: int, stop: int) -> list[Pieces]:
+    """Return the part of a request that lies in a range of addresses, on the same memory.
+
+    Parameters
+    ----------
+    request : list of Pieces
+    start, stop : int
+        The first address of the range, and one past its last.
+    """
     return [inside for pieces in request for inside in pieces.within(start, stop)]
 
 
+def zero_from(request: Sequence[Pieces], addr: int) -> list[Pieces]:
+    """Fill the memory of all that lies at `addr` or above with zeros, and return the rest."""
+    for pieces in request:
+        for beyond in pieces.within(addr, pieces.stop):
+            beyond._zero()
+    return clip(request, 0, addr)
+
+
+def ends_in_zero(request: Sequence[Pieces]) -> bool:
+    """Whether the memory for the highest address holds a zero."""
+    return not max(request, key=lambda pieces: pieces.stop)._last_byte()
+
+
 def bounds(request: Sequence[Pieces]) -> tuple[int, int]:
+    """Return the lowest address of a request, and one past its highest.
+
+    Parameters
+    ----------
+    request : list of Pieces
+        It must not be empty.
+    """
     return min(pieces.start for pieces in request), max(pieces.stop for pieces in request)
 
 

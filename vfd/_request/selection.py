@@ -42,7 +42,26 @@ class Runs(NamedTuple):
 
 @final
 class Selection:
-    """All of an array of shape `extent`. Index it as you would the array."""
+    """Some elements of a C-ordered array, in an order. A new selection has all of them.
+
+    Index it with integers, slices and `...` as you would the array, or call `hyperslab` or
+    `points`. `a | b` is the union of two selections.
+
+    Parameters
+    ----------
+    extent : int or tuple of int
+        The shape of the whole array.
+
+    Raises
+    ------
+    SelectionError
+        If a length is negative, or an index lies outside the array.
+
+    Examples
+    --------
+    >>> Selection((10, 10))[2:6, ::2].shape
+    (4, 5)
+    """
 
     def __init__(self, extent: int | Iterable[int]) -> None:
         lengths = _integers(extent)
@@ -105,7 +124,20 @@ class Selection:
         stride: int | Iterable[int] | None = None,
         block: int | Iterable[int] | None = None,
     ) -> Selection:
-        """HDF5's hyperslab: on each axis, `count` blocks of `block`, one every `stride`."""
+        """Select regularly spaced blocks of the whole array, as HDF5's hyperslab does.
+
+        Parameters
+        ----------
+        start, count : tuple of int
+            For each axis, the first index and the number of blocks.
+        stride, block : tuple of int, optional
+            For each axis, the distance between blocks and their length. Both default to 1.
+
+        Raises
+        ------
+        SelectionError
+            If the blocks overlap or leave the array, or this selection is not the whole array.
+        """
         self._require_whole("hyperslab")
         ones = (1,) * len(self._extent)
         given = [ones if x is None else _integers(x) for x in (start, count, stride, block)]
@@ -129,7 +161,18 @@ class Selection:
         return self._with(Grid(given[0], tuple(axes), along), shape, False)
 
     def points(self, coords: ArrayLike) -> Selection:
-        """Single elements, one row of `coords` each, in the order given."""
+        """Select single elements of the whole array, in the order given.
+
+        Parameters
+        ----------
+        coords : array of int
+            One row for each element, with one index for each axis.
+
+        Raises
+        ------
+        SelectionError
+            If a point lies outside the array, or this selection is not the whole array.
+        """
         self._require_whole("points")
         rank, rows = len(self._extent), np.asarray(coords)
         if rows.ndim == 1 and (rank == 1 or not rows.size):

@@ -157,10 +157,14 @@ class Strided(Pieces):
         view = self._own_view()
         view[...] = np.zeros((), view.dtype)
 
+    def _last_byte(self) -> int:
+        last = self._offset + sum((n - 1) * in_memory for n, _, in_memory in self._axes)
+        return int(self._memory[last + self.size - 1])
+
     def _spelled_out(self) -> Vector:
         addrs = grid(self._start, [(n, in_file) for n, in_file, _ in self._axes])
         offsets = grid(self._offset, [(n, in_memory) for n, _, in_memory in self._axes])
-        return Vector._unchecked(addrs, self.size, self._memory, offsets)
+        return Vector._unchecked(addrs, self.size, self._memory, offsets, in_order=True)
 
     def _in_memory(self) -> Pieces:
         axes = sorted(((n, step, step) for n, _, step in self._axes), key=lambda a: -abs(a[1]))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice, repeat, takewhile
-from typing import Any, Self, final
+from typing import Any, Self, cast, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -31,13 +31,45 @@ _ZEROS = np.zeros(ITEM_LIMIT, np.uint8)
 
 @final
 class Vector(Pieces):
-    """Pieces of `sizes` bytes at `addrs`, back to back in `buffer` or at its byte `offsets`."""
+    """Many pieces of the file, in any order, each paired with memory.
+
+    Indexing, iteration, `pack`, `unpack`, `over` and `contiguous` follow the order in which the
+    pieces were listed. `within`, `split`, `joined` and `batches` answer in address order, and
+    leave out empty pieces.
+
+    Parameters
+    ----------
+    addrs : array of int
+        The address of each piece.
+    sizes : int or array of int
+        The size of all pieces, or of each, in bytes.
+    buffer : buffer
+        The C-contiguous memory that is written from or read into. It is not copied.
+    offsets : array of int, optional
+        Where each piece begins in `buffer`, in bytes. By default they lie back to back.
+    types : MemType or array of MemType, optional
+        A hint for each piece, in place of the call's `mem_type`.
+
+    Raises
+    ------
+    TypeError
+        If addresses, sizes or offsets are not integers.
+    ValueError
+        If their lengths differ, or a piece lies outside the buffer.
+
+    Examples
+    --------
+    >>> vector = Vector([90, 10], 2, b"yzab")
+    >>> vector.start, vector.stop, vector.nbytes
+    (10, 92, 4)
+    """
 
     addrs: Integers
     types: NDArray[np.int8] | None
     _sizes: Integers | int  # One integer when all are equal, which is much faster to copy.
     _memory: Bytes
     _packed: bool  # Known to lie back to back from the start of the memory.
+    _in_order = False  # Known to be sorted by address, with no empty piece.
 
     def __init__(
         self,
@@ -87,7 +119,7 @@ class Vector(Pieces):
 
     @classmethod
     def of(cls, pieces: Iterable[tuple[int, Any]]) -> Vector:
-        """Pieces in separate buffers, as (address, buffer) pairs."""
+        """Make a vector of pieces in separate buffers, from (address, buffer) pairs."""
         pairs = [(addr, as_bytes(buffer)) for addr, buffer in pieces]
         return cls._separate([addr for addr, _ in pairs], [data for _, data in pairs], None)
 
@@ -99,7 +131,20 @@ class Vector(Pieces):
         buffers: Sequence[Any],
         types: Sequence[int] | None = None,
     ) -> Vector:
-        """Read HDF5's short lists, where a size of 0 or a type of -1 repeats the previous one."""
+        """Make a vector from the short lists of HDF5's vector calls.
+
+        Parameters
+        ----------
+        addrs, buffers : sequence
+            The address and the memory of each piece.
+        sizes, types : sequence of int
+            A size of 0, or a type of -1, repeats the previous entry for all remaining pieces.
+
+        Raises
+        ------
+        ValueError
+            If a list is too short, or a buffer is smaller than its piece.
+        """
         if len(buffers) != len(addrs):
             raise ValueError(f"there are {len(addrs)} addresses but {len(buffers)} buffers")
         lengths = _long_list(sizes, 0, len(addrs), "sizes")
@@ -122,14 +167,14 @@ class Vector(Pieces):
 
     @classmethod
     def batches(cls, request: Sequence[Pieces]) -> Iterator[Vector]:
-        """Spell out a driver's request as sorted vectors, in bounded memory."""
-        for batch in batches(request):
-            yield cls._merged([pieces._spelled_out() for pieces in batch])
+        """List the pieces of a request as sorted vectors of bounded length, lowest first."""
+        for batch in batches([pieces for pieces in request if pieces.nbytes]):
+            yield as_vector(batch)
 
     @classmethod
     def _merged(cls, vectors: Sequence[Vector]) -> Vector:
         if len(vectors) == 1:
-            return vectors[0]
+            return vectors[0]._ordered
         types = [vector.types for vector in vectors if vector.types is not None]
         memory, starts = spanning([vector._memory for vector in vectors])
         return cls._unchecked(
@@ -148,9 +193,10 @@ class Vector(Pieces):
         memory: Bytes,
         offsets: Integers | None,
         types: NDArray[np.int8] | None = None,
+        in_order: bool = False,
     ) -> Self:
         vector = object.__new__(cls)
-        vector.addrs, vector.types = addrs, types
+        vector.addrs, vector.types, vector._in_order = addrs, types, in_order
         vector._sizes = sizes if isinstance(sizes, int) else _one_if_equal(sizes)
         vector._memory, vector._packed = memory, offsets is None
         if offsets is not None:
@@ -177,15 +223,27 @@ class Vector(Pieces):
 
     @property
     def start(self) -> int:
-        return int(self.addrs[0]) if self.count else 0
+        addrs = self._ordered.addrs
+        return int(addrs[0]) if len(addrs) else 0
 
     @property
     def stop(self) -> int:
+        if not self._in_order:
+            return self._ordered.stop
         if not self.count:
             return 0
         if isinstance(self._sizes, int):
             return int(self.addrs[-1]) + self._sizes
         return int(self._reach[-1])
+
+    @property
+    def _ordered(self) -> Vector:
+        """The non-empty pieces in address order. Every search goes through this."""
+        return self if self._in_order else self._sorted_once
+
+    @cached_property
+    def _sorted_once(self) -> Vector:
+        return self._sorted()
 
     @cached_property
     def _reach(self) -> Integers:
@@ -213,30 +271,35 @@ class Vector(Pieces):
     def __getitem__(self, index: slice | NDArray[Any]) -> Vector:
         """Some of the pieces, by a slice, a mask or an array of positions."""
         addrs, types = self.addrs[index], None if self.types is None else self.types[index]
-        if not isinstance(self._sizes, int):
-            sizes = self._sizes[index]
-            return self._unchecked(addrs, sizes, self._memory, self._offsets[index], types)
-        if self._packed and isinstance(index, slice) and index.step is None:
+        run = isinstance(index, slice) and index.step is None
+        in_order = self._in_order and run
+        if isinstance(self._sizes, int) and self._packed and isinstance(index, slice) and run:
             memory = self._memory[index.indices(self.count)[0] * self._sizes :]
-            return self._unchecked(addrs, self._sizes, memory, None, types)
-        return self._unchecked(addrs, self._sizes, self._memory, self._offsets[index], types)
+            return self._unchecked(addrs, self._sizes, memory, None, types, in_order)
+        sizes = self._sizes if isinstance(self._sizes, int) else self._sizes[index]
+        return self._unchecked(addrs, sizes, self._memory, self._offsets[index], types, in_order)
 
     def __repr__(self) -> str:
         return f"<vfd.Vector of {self.count} pieces, {self.nbytes} bytes>"
 
     def at(self, addrs: Integers) -> Vector:
-        """The same memory at other addresses."""
+        """Return the same memory at other addresses: an int64 array with one for each piece."""
+        return self._at(np.asarray(addrs), in_order=False)
+
+    def _at(self, addrs: Integers, *, in_order: bool) -> Vector:
         offsets = None if self._packed else self._offsets
-        return self._unchecked(addrs, self._sizes, self._memory, offsets, self.types)
+        return self._unchecked(addrs, self._sizes, self._memory, offsets, self.types, in_order)
 
     def shifted(self, distance: int) -> Vector:
-        return self.at(self.addrs + distance)
+        return self._at(self.addrs + distance, in_order=self._in_order)
 
     def split(self, every: int) -> Vector:
-        """Cut the pieces at each multiple of `every`."""
+        """Return the pieces in address order, cut at each multiple of `every`."""
+        if not self._in_order:
+            return self._ordered.split(every)
         first = self.addrs // every
         parts = (self.addrs + (self._sizes - 1)) // every - first + 1
-        if parts.max() == 1:
+        if parts.max(initial=1) == 1:
             return self
         whole = self[np.repeat(np.arange(self.count), parts)]
         nth = np.arange(whole.count) - np.repeat(np.cumsum(parts) - parts, parts)
@@ -244,16 +307,24 @@ class Vector(Pieces):
         return whole._trimmed(edge, np.minimum(edge, MAX_ADDRESS - every) + every)._sorted()
 
     def joined(self) -> Vector:
-        """Make one piece of neighbours that follow each other in the file and in memory."""
+        """Return the pieces in address order, with those that touch in file and memory as one.
+
+        Joined pieces have no `types`.
+        """
+        if not self._in_order:
+            return self._ordered.joined()
         sizes = self.sizes[:-1]
         apart = (np.diff(self.addrs) != sizes) | (np.diff(self._offsets) != sizes)
         if apart.all():
             return self
         heads = np.flatnonzero(np.concatenate(([True], apart)))
         lengths = np.add.reduceat(self.sizes, heads)
-        return self._unchecked(self.addrs[heads], lengths, self._memory, self._offsets[heads])
+        offsets = self._offsets[heads]
+        return self._unchecked(self.addrs[heads], lengths, self._memory, offsets, in_order=True)
 
     def within(self, start: int, stop: int) -> list[Vector]:
+        if not self._in_order:
+            return self._ordered.within(start, stop)
         if not self.count or max(start, self.start) >= min(stop, self.stop):
             return []
         if start <= self.start and self.stop <= stop:
@@ -276,7 +347,8 @@ class Vector(Pieces):
         return trimmed if sizes.min() > 0 else trimmed[sizes > 0]
 
     def next_address(self, addr: int) -> int:
-        return max(addr, int(self.addrs[self._ending_by(addr)]))
+        ordered = self._ordered
+        return max(addr, int(ordered.addrs[ordered._ending_by(addr)]))
 
     def copy_to(self, image: Bytes, addr: int) -> None:
         copy_pieces(image, self.addrs - addr, self._memory, self._offsets, self._sizes)
@@ -285,14 +357,15 @@ class Vector(Pieces):
         copy_pieces(self._memory, self._offsets, image, self.addrs - addr, self._sizes)
 
     def over(self, buffer: Bytes = NO_BYTES) -> Vector:
-        return self._unchecked(self.addrs, self._sizes, buffer, None)
+        return self._unchecked(self.addrs, self._sizes, buffer, None, in_order=self._in_order)
 
     def contiguous(self) -> Bytes | None:
         if self._packed:
             return self._memory[: self.nbytes]
-        if self.count > 1 and (np.diff(self._offsets) != self.sizes[:-1]).any():
+        full = self._without_empty()
+        if full.count > 1 and (np.diff(full._offsets) != full.sizes[:-1]).any():
             return None
-        first = int(self._offsets[0]) if self.count else 0
+        first = int(full._offsets[0]) if full.count else 0
         return self._memory[first : first + self.nbytes]
 
     def unpack(self, data: Bytes) -> None:
@@ -310,6 +383,14 @@ class Vector(Pieces):
         small = self[~large]
         copy_pieces(self._memory, small._offsets, _ZEROS, 0 * small._offsets, small._sizes)
 
+    def _last_byte(self) -> int:
+        ordered = self._ordered
+        if not isinstance(ordered._sizes, int):
+            last = ordered._ending_by(ordered.stop - 1)
+            return int(ordered._memory[ordered._offsets[last] + ordered._sizes[last] - 1])
+        end = ordered.nbytes if ordered._packed else ordered._offsets[-1] + ordered._sizes
+        return int(ordered._memory[end - 1])
+
     def _spelled_out(self) -> Vector:
         return self
 
@@ -317,22 +398,35 @@ class Vector(Pieces):
         return self.at(self._offsets + pointer(self._memory))._sorted()
 
     def _without_empty(self) -> Vector:
+        if self._in_order:
+            return self
         if isinstance(self._sizes, int):
             return self if self._sizes else self[:0]
         return self if self._sizes.all() else self[self._sizes > 0]
 
     def _sorted(self) -> Vector:
-        if (self.addrs[1:] >= self.addrs[:-1]).all():
-            return self
+        """The non-empty pieces in address order, as `addrs` is now: a caller may change it."""
+        full = self._without_empty()
+        if (full.addrs[1:] < full.addrs[:-1]).any():
+            full = full[full._order()]
+        return full._at(full.addrs, in_order=True)
+
+    def _order(self) -> NDArray[Any]:
         low, bits = int(self.addrs.min()), self.count.bit_length()
         if (int(self.addrs.max()) - low).bit_length() + bits > 63:
-            return self[np.argsort(self.addrs)]
+            return np.argsort(self.addrs)
         # Sorting values with the position in their low bits is several times faster than argsort.
         keys = (self.addrs - low) << bits
         keys |= np.arange(self.count)
         keys.sort()
         keys &= (1 << bits) - 1
-        return self[keys]
+        return keys
+
+
+def as_vector(request: Sequence[Pieces]) -> Vector:
+    """All pieces of a request in one sorted vector, however many they are."""
+    vectors = [cast(Vector, pieces._spelled_out()) for pieces in request]
+    return Vector._merged(vectors) if vectors else Vector.of([])
 
 
 def _back_to_back(sizes: Integers | int, count: int) -> Integers:
