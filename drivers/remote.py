@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import io
+import os
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -20,6 +22,7 @@ _BLOCKS_PER_REQUEST = 64
 _CACHED_BLOCKS = 256
 # What is fetched at once.
 _WINDOW = 16 << 20
+_CACHES = {"filecache", "blockcache", "simplecache", "cached"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class FsspecDriver(vfd.Driver):
             from fsspec.core import url_to_fs
         except ImportError as error:
             raise ImportError("this driver needs fsspec: `pip install 'pyvfd[fsspec]'`") from error
-        store, path = url_to_fs(url, **(self.storage_options or {}))
+        store, path = url_to_fs(url, **_with_home(self.storage_options or {}))
         return store, path, (store.protocol,) if isinstance(store.protocol, str) else store.protocol
 
     def local_path(self, path: str) -> str | None:
@@ -68,13 +71,18 @@ class FsspecDriver(vfd.Driver):
         store, path, protocols = self._store(request.path)
         if "file" in protocols:
             return vfd.get_driver("posix").open(replace(request, path=path))
+        stores = _PerProcess(lambda: self._store(request.path)[0])
+        if request.mode == "r" and _CACHES & set(protocols):
+            # These keep a local copy, and serve it only through their file objects.
+            with _opening(path):
+                return StreamHandle(_PerProcess(lambda: stores.get().open(path, "rb")))
         if request.mode == "r":
-            return RangeReader(store, path)
+            return RangeReader(stores, path)
         if request.mode == "x" and store.exists(path):
             raise FileExistsError(errno.EEXIST, "File exists", request.path)
         if request.mode != "r+":
             store.pipe_file(path, b"")
-        return StreamHandle(store.open(path, "r+b"))
+        return StreamHandle(_PerProcess(lambda: stores.get().open(path, "r+b")))
 
     def delete(self, path: str) -> None:
         store, inner, _ = self._store(path)
@@ -82,9 +90,51 @@ class FsspecDriver(vfd.Driver):
         store.rm_file(inner)
 
 
+def _with_home(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with `~` expanded in a cache's folder, also under a protocol's name."""
+    expanded = dict(options)
+    for key, value in options.items():
+        if key == "cache_storage" and isinstance(value, str):
+            expanded[key] = os.path.expanduser(value)
+        elif key in _CACHES and isinstance(value, Mapping):
+            expanded[key] = _with_home(value)
+    return expanded
+
+
+class _PerProcess:
+    """An object that a forked child makes anew: it cannot use its parent's connections."""
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        # The parent's is kept, since collecting it would close what the parent still uses.
+        self._make, self._made = make, {os.getpid(): make()}
+
+    def get(self) -> Any:
+        if os.getpid() not in self._made:
+            self._made[os.getpid()] = self._make()
+        return self._made[os.getpid()]
+
+
+@contextmanager
+def _opening(path: str) -> Iterator[None]:
+    """Tell why a URL did not open. fsspec's HTTP store calls every failure a missing file."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        cause = error.__cause__
+        if cause is None or isinstance(cause, FileNotFoundError | KeyError):
+            raise FileNotFoundError(errno.ENOENT, "No such file", path) from error
+        status = getattr(cause, "status", 0)
+        code = {404: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}.get(status, errno.EIO)
+        raise OSError(code, f"cannot open it: {cause}", path) from cause
+
+
 class StreamHandle(vfd.Handle):
-    def __init__(self, stream: Any) -> None:
-        self._stream = stream
+    def __init__(self, streams: _PerProcess) -> None:
+        self._streams = streams
+
+    @property
+    def _stream(self) -> Any:
+        return self._streams.get()
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
         self._stream.seek(addr)
@@ -109,19 +159,11 @@ class StreamHandle(vfd.Handle):
 class RangeReader(vfd.Handle):
     """Reads a file that does not change while it is open."""
 
-    def __init__(self, store: Any, path: str) -> None:
-        self._store, self._path = store, path
-        store.invalidate_cache(path)
-        try:
-            size = store.info(path)["size"]
-        except FileNotFoundError as error:
-            # fsspec's HTTP store calls every failure that, a refused connection too.
-            cause = error.__cause__
-            if cause is None or isinstance(cause, FileNotFoundError | KeyError):
-                raise FileNotFoundError(errno.ENOENT, "No such file", path) from error
-            status = getattr(cause, "status", 0)
-            code = {404: errno.ENOENT, 401: errno.EACCES, 403: errno.EACCES}.get(status, errno.EIO)
-            raise OSError(code, f"cannot open it: {cause}", path) from cause
+    def __init__(self, stores: _PerProcess, path: str) -> None:
+        self._stores, self._path = stores, path
+        stores.get().invalidate_cache(path)
+        with _opening(path):
+            size = stores.get().info(path)["size"]
         if size is None:
             raise OSError(
                 errno.ESPIPE, "the server does not tell its size; download it first", path
@@ -179,7 +221,7 @@ class RangeReader(vfd.Handle):
             # A server that ignores ranges would send the whole file for each.
             return self._fetch(spans[:1]) + self._fetch(spans[1:])
         starts, stops = map(list, zip(*spans, strict=True))
-        answers = self._store.cat_ranges(
+        answers = self._stores.get().cat_ranges(
             [self._path] * len(spans), starts, stops, on_error="return"
         )
         for (start, stop), answer in zip(spans, answers, strict=True):
