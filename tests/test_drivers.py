@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import h5py
 import numpy as np
 import pytest
-from helpers import contents, fill, get, names, noise, put, striped
+from helpers import contents, fill, get, names, noise, put, script, striped, succeeds
 
 import vfd
 
@@ -140,6 +140,106 @@ def test_http_says_what_it_cannot_do(server):
     with pytest.raises(FileNotFoundError):
         vfd.open(f"{server.url}/nothing", driver="fsspec")
     assert vfd.access(f"{server.url}/data", driver="fsspec") == vfd.Access(True, True, False)
+
+
+@pytest.mark.parametrize("cache", ["filecache", "blockcache", "simplecache"])
+def test_a_url_behind_a_cache(server, tmp_path, monkeypatch, cache):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    driver = vfd.get_driver("fsspec", storage_options={cache: {"cache_storage": "~/cache"}})
+    assert get(f"{cache}::{server.url}/data", driver) == DATA
+    before = server.requests
+    with vfd.open(f"{cache}::{server.url}/data", driver=driver) as file:
+        assert (file.eoa, file.read(2 << 20, 99)) == (len(DATA), DATA[2 << 20 :][:99])
+    assert server.requests == before and names(tmp_path / "cache")
+    with pytest.raises(FileNotFoundError):
+        vfd.open(f"{cache}::{server.url}/nothing", driver=driver)
+
+
+def test_a_forked_child_reads_a_url_that_its_parent_has_open(server, tmp_path):
+    with h5py.File(tmp_path / "f.h5", "w") as file:
+        file["x"] = np.arange(500_000)
+    server.files["/f.h5"] = (tmp_path / "f.h5").read_bytes()
+    code = """
+        import os, sys, vfd
+        urls = sys.argv[1], f"blockcache::{sys.argv[1]}"
+        held = [vfd.h5.File(url, driver="fsspec") for url in urls]
+        if not os.fork():
+            again = [vfd.h5.File(url, driver="fsspec") for url in urls]
+            print("child", [int(file["x"][300_000]) for file in again + held], flush=True)
+            os._exit(0)
+        os.wait()
+        print("parent", [int(file["x"][-1]) for file in held])
+    """
+    output = succeeds(script(code, f"{server.url}/f.h5", cwd=tmp_path))
+    assert f"child {[300_000] * 4}" in output and f"parent {[499_999] * 2}" in output
+
+
+@pytest.mark.parametrize(
+    "name, option",
+    [
+        ("log", "log_path"),
+        ("splitter", "mirror_path"),
+        ("subfiling", "subfile_dir"),
+        ("subfiling", "config_dir"),
+        ("subfiling", "H5FD_SUBFILING_SUBFILE_PREFIX"),
+        ("subfiling", "H5FD_SUBFILING_CONFIG_FILE_PREFIX"),
+    ],
+)
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, name, option):
+    (tmp_path / "home").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    if option.isupper():
+        monkeypatch.setenv(option, "~/x")
+    driver = vfd.get_driver(name, **({} if option.isupper() else {option: "~/x"}))
+    put("f", b"data", driver)
+    assert get("f", driver) == b"data"
+    assert names("home") == ["x"] and "~" not in names(".")
+
+
+@pytest.mark.parametrize("name", ["posix", "family", "subfiling"])
+def test_no_system_call_moves_more_than_macos_allows(tmp_path, monkeypatch, name):
+    """The calls only count, so the buffer is never touched and takes no memory."""
+    moved, size = [], 2**31 + 8
+    options = {"family": {"member_size": "8G"}, "subfiling": {"stripe_size": "8G"}}.get(name, {})
+    with vfd.open(tmp_path / "f", "w", driver=vfd.get_driver(name, **options)) as file:
+        file.allocate(2 * size + 1)
+        file.truncate()
+        buffer = np.empty(size + 1, "u1")
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "pwrite", lambda fd, data, at: moved.append(len(data)) or len(data))
+            patch.setattr(os, "preadv", lambda fd, rooms, at: os.pwrite(fd, rooms[0], at))
+            for vector in (
+                vfd.Vector([0, 2 * size], [size, 1], buffer),
+                vfd.Vector([1], size + 1, buffer),
+            ):
+                file.write_vector(vector)
+                file.read_vector(vector)
+            file.write(0, buffer)
+            file.read_into(0, buffer)
+    assert sum(moved) == 6 * (size + 1) and max(moved) < 2**31
+
+
+def test_a_family_tells_its_member_size_from_the_start(tmp_path):
+    path, driver = str(tmp_path / "m%d"), vfd.get_driver("family", member_size=300)
+    with vfd.open(path, "w", driver=driver) as file:
+        for size in 0, 10, 290, 1, 999:
+            file.write(file.allocate(size), bytes(size))
+            assert driver.describe(path)["member_size"] == 300
+    with vfd.open(path, "r+", driver="family") as file:
+        assert file.driver.describe(path)["member_size"] == 300
+    with vfd.open(path, "w", driver="family") as file:
+        assert file.driver.describe(path) == {"member_size": 2**31 - 1, "members": 1}
+
+
+@pytest.mark.parametrize("name, option", [("log", "log_path"), ("splitter", "mirror_path")])
+def test_a_wrappers_path_may_not_be_part_of_the_file(tmp_path, name, option):
+    put(tmp_path / "f", noise(5000), striped())
+    os.link(tmp_path / "f", tmp_path / "link")
+    for part in tmp_path.iterdir():
+        with pytest.raises(vfd.OptionError, match="part of it"):
+            vfd.open(tmp_path / "f", "r+", driver=vfd.get_driver(name, **{option: part}))
+    assert get(tmp_path / "f") == noise(5000)
 
 
 def test_the_log_has_a_line_for_each_call(tmp_path):

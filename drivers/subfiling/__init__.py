@@ -31,7 +31,7 @@ class SubfilingDriver(Settings):
     # Opening
 
     def check(self, request: vfd.OpenRequest) -> None:
-        settings = self._with_variables()
+        settings = self._with_variables(writing=request.mode != "r")
         if request.team.size > 1 and (mpi := vfd.load_mpi()).Query_thread() < mpi.THREAD_MULTIPLE:
             raise vfd.OptionError(
                 "subfiling's concentrators need MPI_THREAD_MULTIPLE: set mpi4py.rc.thread_level = "
@@ -48,7 +48,7 @@ class SubfilingDriver(Settings):
                 os.makedirs(folder, exist_ok=True)
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
-        team, settings = request.team, self._with_variables()
+        team, settings = request.team, self._with_variables(writing=request.mode != "r")
         team.same(
             "subfiling with",
             (settings.stripe_size, settings.subfile_count, settings._rule(), self.tuning),

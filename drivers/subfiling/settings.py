@@ -49,16 +49,30 @@ class Settings(vfd.Driver):
                 raise vfd.OptionError(f"subfiling option {option}={value}: must be 1 to {most}")
         if sum(getattr(self, option) is not None for option in _PLACEMENTS.values()) > 1:
             raise vfd.OptionError(f"give only one of {', '.join(_PLACEMENTS.values())}")
+        for option in ("subfile_dir", "config_dir"):
+            if folder := getattr(self, option):
+                object.__setattr__(self, option, os.path.expanduser(folder))
 
-    def _with_variables(self) -> Self:
+    def _with_variables(self, *, writing: bool) -> Self:
         """These options, with HDF5's environment variables for those that were not given."""
+        try:
+            return self._read_variables()
+        except vfd.OptionError:
+            if writing:
+                raise
+            # A reader can do without all but the folders, which the finder reads by itself.
+            return self
+
+    def _read_variables(self) -> Self:
         texts = {option: (name, _variable(name)) for option, name in _VARIABLES.items()}
         if any(getattr(self, option) for option in _PLACEMENTS.values()):
             del texts["concentrators_per_node"]
-        elif criteria := _variable(_CRITERIA):
+        # A bare number belongs to the placement that the program chose, and HDF5's default of one
+        # for each node ignores it. Each of our placement options carries its own number.
+        elif (criteria := _variable(_CRITERIA)) and not criteria.isdigit():
             kind, _, number = map(str.strip, criteria.partition(":"))
             if kind not in _PLACEMENTS:
-                raise vfd.OptionError(f"{_CRITERIA}={criteria!r}: expected 0:n, 1:n or 3:n")
+                raise vfd.OptionError(f"{_CRITERIA}={criteria!r}: expected n, 0:n, 1:n or 3:n")
             if kind != "0" or not texts["concentrators_per_node"][1]:
                 del texts["concentrators_per_node"]
                 texts[_PLACEMENTS[kind]] = _CRITERIA, number or "1"
@@ -86,4 +100,4 @@ class Settings(vfd.Driver):
 
 
 def _variable(name: str) -> str | None:
-    return os.environ.get(name, "").strip() or None
+    return os.path.expanduser(os.environ.get(name, "").strip()) or None
