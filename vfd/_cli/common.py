@@ -13,6 +13,8 @@ from vfd._file.file import File
 from vfd._file.opening import driver_of
 from vfd._request.buffers import Bytes
 
+from .parts import refuse_part
+
 AddParser = Callable[..., argparse.ArgumentParser]
 Options = list[tuple[str, str]]
 
@@ -46,8 +48,10 @@ def configured(name: str, options: Options) -> Driver:
     return get_driver(name, **values)
 
 
-def reader_of(path: str, name: str | None, options: Options) -> Driver:
+def reader_of(path: str, name: str | None, options: Options, *, joining: bool = False) -> Driver:
     """With no name, the options go to the driver that recognises the file."""
+    if name is None or name.strip().lower() in ("subfiling", "family"):
+        refuse_part(path, joining=joining)
     return configured(name or driver_of(path, None).name, options)
 
 

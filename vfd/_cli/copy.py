@@ -49,7 +49,11 @@ def _copy(given: argparse.Namespace) -> None:
 
 
 def _fuse(given: argparse.Namespace) -> None:
-    _run(given, reader_of(given.source, given.source_driver, given.option), configured("posix", []))
+    _run(
+        given,
+        reader_of(given.source, given.source_driver, given.option, joining=True),
+        configured("posix", []),
+    )
 
 
 def _run(given: argparse.Namespace, reader: Driver, writer: Driver) -> None:
