@@ -8,15 +8,16 @@ import sys
 import time
 from pathlib import Path
 
-REPEATS = 15
-# A contender that has had this many seconds gets no turn after its second.
-PATIENCE = 4
-ONLY = sys.argv[2] if len(sys.argv) > 2 else ""
+# The runner starts each script with a folder, a regex for the workloads, and the most turns.
 FOLDER = Path(sys.argv[1])
+ONLY = sys.argv[2] if len(sys.argv) > 2 else ""
+REPEATS = int(sys.argv[3]) if len(sys.argv) > 3 else 15
+# After this many seconds of turns and checks, a contender gets no turn beyond its second.
+PATIENCE = 1.5
 
 
-def wanted(name):
-    return re.search(ONLY, name)
+def wanted(*names):
+    return any(re.search(ONLY, name) for name in names)
 
 
 def _kibibytes(field):
@@ -33,38 +34,44 @@ def _peak_mib(run):
     return (_kibibytes("VmHWM") - before) / 1024
 
 
-def contest(name, contenders, reset, check, comm=None, repeats=REPEATS):
+def contest(name, contenders, reset, check, comm=None, repeats=REPEATS, stored=None):
     """Print a line of JSON for each contender, with its best time.
 
-    `reset` spoils the result before each run, and `check` must then find it right. A contender
-    whose name ends in "limit" moves the same bytes with no regard for their places.
+    `reset` spoils the result before each run, and `check` must then find it right. `stored` gives
+    the size of the file that a run left. A contender whose name ends in "limit" moves the same
+    bytes with no regard for their places.
     """
     if not wanted(name):
         return
-    times, peaks = {who: [] for who in contenders}, {}
+    repeats = min(repeats, REPEATS)
+    times, spent = {who: [] for who in contenders}, dict.fromkeys(contenders, 0)
+    peaks, sizes = {}, {}
 
     def slowest(value):
         return value if comm is None else max(comm.allgather(value))
 
     for turn in range(repeats + 1):
         for who, run in contenders.items():
-            if len(times[who]) >= 2 and sum(times[who]) > PATIENCE:
+            if len(times[who]) >= (2 if spent[who] > PATIENCE and repeats > 1 else repeats):
                 continue
+            turn_began = time.perf_counter()
             reset()
             slowest(0)
             began = time.perf_counter()
             peak = _peak_mib(run) if turn == 0 else run()
             seconds = slowest(time.perf_counter() - began)
             if turn == 0:
-                peaks[who] = slowest(peak)
+                peaks[who], sizes[who] = slowest(peak), stored and stored() / (1 << 20)
             if turn or seconds > 1:  # The first turn of a quick one is only for its memory.
                 times[who].append(seconds)
             if not who.endswith("limit"):
                 assert not slowest(not check()), f"{who} gave a wrong result in {name}"
+            spent[who] += slowest(time.perf_counter() - turn_began)
     if comm is None or comm.rank == 0:
         for who in contenders:
-            report(name, who, min(times[who]) * 1e3, peaks[who])
+            report(name, who, min(times[who]) * 1e3, peaks[who], sizes[who])
 
 
-def report(name, who, value, peak=None):
-    print(json.dumps({"work": name, "who": who, "value": value, "peak": peak}), flush=True)
+def report(name, who, value, peak=None, size=None):
+    line = {"work": name, "who": who, "value": value, "peak": peak, "size": size}
+    print(json.dumps(line), flush=True)

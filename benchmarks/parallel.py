@@ -49,7 +49,7 @@ def through_vfd(driver, size, move, way, path=PATH):
 
 
 def array(name, shape, key, ghosts=0, *, alone=False):
-    if not any(wanted(f"{name}, {way}") for way in ("read", "write")):
+    if not wanted(f"{name}, read", f"{name}, write"):
         return
     selection = vfd.Selection(shape)[key]
     padded = np.pad(field(shape, key), ghosts)

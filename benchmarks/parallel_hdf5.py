@@ -5,7 +5,7 @@ The two cannot share a process, so the runner starts this for each in turn.
 
 import h5py
 import numpy as np
-from harness import FOLDER, contest
+from harness import FOLDER, contest, wanted
 from mpi4py import MPI
 from shares import SHARES, block_3d, field
 
@@ -21,6 +21,9 @@ else:
 
 
 def work(name, shape, key, *, ghosts=0, count=1, **layout):
+    name = f"2 ranks, h5 {name}, write"
+    if not wanted(name):
+        return
     padded = np.pad(field(shape, key), ghosts)
     inside = tuple(slice(ghosts, length - ghosts) for length in padded.shape)
 
@@ -41,7 +44,7 @@ def work(name, shape, key, *, ghosts=0, count=1, **layout):
         if COMM.rank == 0:
             PATH.unlink(True)
 
-    contest(f"2 ranks, h5 {name}, write", {WHO: write}, remove, right, COMM, repeats=4)
+    contest(name, {WHO: write}, remove, right, COMM, repeats=4)
     remove()
 
 

@@ -1,128 +1,94 @@
-"""The results as Markdown tables and as a chart."""
+"""The results as Markdown."""
 
-from math import log10
+import os
+import platform
+import re
+from importlib.metadata import version
+from pathlib import Path
 
-WAYS = ("read", "write")
-PEERS = ("HDF5 sec2", "MPI-IO", "h5py", "parallel h5py", "system call")
-SORTED, COLUMNS = "vector 1M x 64 B, sorted", "every second column"
+import h5py
+import targets
+from results import by_way, number, works
 
-# (work, peer, how many times as fast as the peer)
-FASTER = [
-    (SORTED, "HDF5 sec2", 20),
-    (SORTED, "MPI-IO", 2.5),
-    ("vector 1M x 64 B, shuffled", "HDF5 sec2", 4),
-    ("vector 1M x 8..120 B", "HDF5 sec2", 4),
-    (f"h5 {COLUMNS}", "h5py", 2),
-    ("h5 64 columns", "h5py", 2),
-    (f"2 ranks, {COLUMNS}", "MPI-IO", 20),
-    (f"2 ranks, h5 {COLUMNS}", "parallel h5py", 20),
-]
-# (work, who, the other work, the other contender, at most this many times the other's time)
-AT_MOST = [
-    ("one piece of 128 MiB", "vfd", None, "system call", 1.1),
-    ("h5 whole array", "vfd", None, "h5py", 1.15),
-    ("h5 2,000 tiny datasets", "vfd", None, "h5py", 1.5),
-    ("2 ranks, rows", "vfd", None, "MPI-IO", 1.15),
-    ("2 ranks, column blocks", "vfd", None, "MPI-IO", 1.15),
-    ("2 ranks, rows", "vfd subfiling", None, "vfd", 1.5),
-    ("2 ranks, independent vector 16k x 4 KiB", "vfd subfiling", None, "vfd", 2),
-    ("vector 10M x 64 B, sorted", "vfd", SORTED, "vfd", 13),
-    (f"h5 {COLUMNS}, 10 x the rows", "vfd", f"h5 {COLUMNS}", "vfd", 13),
-    (f"2 ranks, {COLUMNS}, 10 x the rows", "vfd", f"2 ranks, {COLUMNS}", "vfd", 13),
-]
+METHOD = """\
+## Method
 
+`make bench` prints these tables, and `ARGS=--write` replaces this page and the plot in `docs/`.
+`ARGS="'REGEX' --quick"` runs some workloads: the regex is searched in names such as
+`2 ranks, gzip array, write`. `ARGS="--dir FOLDER"` puts the files on a file system of your choice.
 
-def _number(value):
-    return f"{value:.0f}" if value >= 20 else f"{value:.1f}" if value >= 2 else f"{value:.2f}"
+Contenders take turns within one run, and the best of up to {turns} turns counts. Every result but a
+limit's is checked, and HDF5 files are checked by stock h5py. Opening and closing are timed, and
+nothing is synced. Peak memory is the rise of a rank's resident size during one turn, so for a read
+it includes the result.
 
+- **Peers** are stock h5py, parallel h5py, HDF5's sec2 vector calls, and raw MPI-IO through mpi4py.
+  Both kinds of h5py run the same program as `vfd.h5`. Our vector is built inside the timing, and
+  MPI-IO's datatype outside it.
+- **ADIOS2**, with its BP5 engine, is a reference where it can do the job. Its files are not HDF5.
+- **Limits** move the same bytes without a file format: whole windows with no copying, `np.memmap`,
+  or one `pwrite` for each rank.
+- **Environments.** Parallel h5py and ADIOS2 come from conda-forge, with its MPICH. The benchmark
+  installs them under `build/` with micromamba, unless `VFD_PARALLEL_H5PY` and `VFD_ADIOS2` name
+  environments that have them. Launches of parallel h5py alternate with ours.
+- **Everyday arrays** are 3600 x 3600 `float32`, a smooth field with noise. The gzip array has level
+  4, shuffle, and chunks of 360 x 360. Rows of a plain array, small datasets and slices are moved
+  independently, and the rest in collective blocks. Each small dataset has an attribute.
+- **Other sizes** are 128 MiB files, and 4096 x 4096 `float64` arrays. Each piece of a vector has an
+  equal gap after it.
 
-def _by_way(results, work, who, field="value"):
-    found = [results.get(f"{work}, {way}", {}).get(who) for way in WAYS]
-    return [line and line[field] for line in found]
+Ratios move by up to a quarter between runs, so a target that is near its bound can fall on either
+side. The figures show the cost in processor time and system calls, on the page cache. They say
+nothing of a parallel file system's latency, lock contention or striping, nor of a network.
+"""
 
 
 def _pair(values):
-    return " / ".join("-" if value is None else _number(value) for value in values)
+    return " / ".join("-" if value is None else number(value) for value in values)
 
 
-def _ratios(tops, bottoms):
-    return [a and b and a / b for a, b in zip(tops, bottoms, strict=True)]
+def _table(head, rows):
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
-def _works(results):
-    return dict.fromkeys(work.rpartition(", ")[0] for work in results if work.endswith(WAYS))
+def _target_rows(found):
+    for what, values, bound, floor in found:
+        if known := [value for value in values if value is not None]:
+            met = min(known) >= bound if floor else max(known) <= bound
+            yield (
+                what,
+                _pair(values),
+                f"{'≥' if floor else '≤'} {bound}",
+                "yes" if met else "**no**",
+            )
 
 
-def _targets(results):
-    """Each as (what, the values for reading and writing, the bound, whether that is a floor)."""
-    for work, peer, bound in FASTER:
-        speedups = _ratios(_by_way(results, work, peer), _by_way(results, work, "vfd"))
-        yield f"{work}: times as fast as {peer}", speedups, bound, True
-    for work, who, other_work, other, bound in AT_MOST:
-        ratios = _ratios(_by_way(results, work, who), _by_way(results, other_work or work, other))
-        against = "a tenth" if other_work else other.replace("vfd", "mpio")
-        yield f"{work}: {who}'s time over that of {against}", ratios, bound, False
-    work = "10,000 pieces of 4 KiB, one by one"
-    both = zip(_by_way(results, work, "vfd"), _by_way(results, work, "system call"), strict=True)
-    yield (
-        "one 4 KiB piece: µs over the system call",
-        [a and (a - b) / 10 for a, b in both],
-        5,
-        False,
-    )
-    for who in ("vfd", "vfd subfiling"):
-        peaks = _by_way(results, f"2 ranks, {COLUMNS}, 10 x the rows", who, "peak")
-        yield f"a 1.25 GiB selection: {who}'s scratch MiB on a rank", peaks, 64, False
-    for line in results.get("percent of a core, open and idle", {}).values():
-        yield "subfiling, open and idle: percent of a core", [line["value"]], 2, False
+def _work_rows(results):
+    for work in works(results):
+        contenders = {**results.get(f"{work}, read", {}), **results.get(f"{work}, write", {})}
+        for place, who in enumerate(contenders):
+            times, peaks = by_way(results, work, who), by_way(results, work, who, "peak")
+            size = by_way(results, work, who, "size")[1]
+            peaks = " / ".join("-" if peak is None else f"{peak:.0f}" for peak in peaks)
+            yield "" if place else work, who, _pair(times), peaks, f"{size:.2f}" if size else ""
 
 
 def tables(results):
-    lines = ["| target | read / write | bound | met |", "|---|---|---|---|"]
-    for what, values, bound, floor in _targets(results):
-        if known := [value for value in values if value is not None]:
-            met = min(known) >= bound if floor else max(known) <= bound
-            sign, verdict = "≥" if floor else "≤", "yes" if met else "**no**"
-            lines.append(f"| {what} | {_pair(values)} | {sign} {bound} | {verdict} |")
-    lines += ["", "| work | who | ms, read / write | peak MiB |", "|---|---|---|---|"]
-    for work in _works(results):
-        contenders = {**results.get(f"{work}, read", {}), **results.get(f"{work}, write", {})}
-        for number, who in enumerate(contenders):
-            peak = max(value or 0 for value in _by_way(results, work, who, "peak"))
-            cells = "" if number else work, who, _pair(_by_way(results, work, who)), f"{peak:.0f}"
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+    parts = []
+    for title, section in targets.SECTIONS.items():
+        if rows := list(_target_rows(section(results))):
+            parts += [f"## {title}", _table(["target", "read / write", "bound", "met"], rows)]
+    head = ["work", "who", "ms, read / write", "peak MiB, read / write", "file MiB"]
+    return "\n\n".join([*parts, "## All workloads", _table(head, _work_rows(results))])
 
 
-def chart(results):
-    """A bar for each work and way: how many times as fast as its fastest peer, on a log scale."""
-    rows = []
-    for work in _works(results):
-        peers = [_by_way(results, work, peer) for peer in PEERS]
-        best = [min(filter(None, times), default=None) for times in zip(*peers, strict=True)]
-        if any(best):
-            rows.append((work, _ratios(best, _by_way(results, work, "vfd"))))
-
-    def x(ratio):
-        return 440 + 190 * log10(ratio)
-
-    height, colours = 70 + 26 * len(rows), ("#2a6fb0", "#d9822b")
-    parts = [f'<rect width="880" height="{height}" fill="white"/>']
-    parts.append('<text x="10" y="20" font-weight="bold">Times as fast as the fastest peer</text>')
-    for number, (way, colour) in enumerate(zip(WAYS, colours, strict=True)):
-        parts.append(f'<text x="{260 + 45 * number}" y="20" fill="{colour}">{way}</text>')
-    for tick in (0.3, 1, 3, 10, 30, 100):
-        shade = "black" if tick == 1 else "#ddd"
-        parts.append(f'<path d="M{x(tick):.0f} 48V{height - 10}" stroke="{shade}"/>')
-        parts.append(f'<text x="{x(tick):.0f}" y="42" text-anchor="middle">{tick}</text>')
-    for row, (work, ratios) in enumerate(rows):
-        parts.append(f'<text x="10" y="{70 + 26 * row}">{work}</text>')
-        for number, ratio in enumerate(ratios):
-            if ratio:
-                y, (left, right) = 56 + 26 * row + 10 * number, sorted((x(1), x(ratio)))
-                size = f'x="{left:.0f}" y="{y}" width="{max(1, right - left):.0f}" height="9"'
-                parts.append(f'<rect {size} fill="{colours[number]}"/>')
-                label = f'x="{right + 4:.0f}" y="{y + 8}" font-size="9"'
-                parts.append(f"<text {label}>{_number(ratio)}</text>")
-    head = f'viewBox="0 0 880 {height}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {head}>', *parts, "</svg>\n"])
+def page(results, turns):
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    machine = (
+        f"Measured on {len(os.sched_getaffinity(0))} cores "
+        f"({model[1] if model else platform.machine()}), with Python {platform.python_version()}, "
+        f"numpy {version('numpy')}, h5py {h5py.__version__} and HDF5 {h5py.version.hdf5_version}."
+    )
+    parts = ["# Benchmark results", machine, tables(results), METHOD.format(turns=turns)]
+    return "\n\n".join(parts)

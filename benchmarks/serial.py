@@ -18,7 +18,7 @@ RANDOM = np.random.default_rng(0)
 
 def both_ways(name, contenders, file_size, places, nbytes):
     """`places(file)` is what the pieces hold, back to back. A contender takes (way, data)."""
-    if not any(wanted(f"{name}, {way}") for way in ("read", "write")):
+    if not wanted(f"{name}, read", f"{name}, write"):
         return
     old = np.resize(RANDOM.integers(1, 255, 1_000_003, np.uint8), file_size)
     old.tofile(PATH)
@@ -81,7 +81,7 @@ def vector(name, count, sizes, *, shuffled=False, alone=False):
 
 
 def slices(name, key, rows=4096, chunks=None):
-    if not any(wanted(f"{name}, {way}") for way in ("read", "write")):
+    if not wanted(f"{name}, read", f"{name}, write"):
         return
     whole = np.arange(rows * 4096, dtype="f8").reshape(rows, 4096)
     with h5py.File(PATH, "w") as file:

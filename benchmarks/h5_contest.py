@@ -1,0 +1,76 @@
+"""Runs one h5py program with each library that this process has.
+
+In one process those are `vfd.h5` and stock h5py. On several ranks it is `vfd.h5` or parallel h5py,
+which cannot share a process, so the runner starts the script for each in turn.
+"""
+
+from contextlib import nullcontext
+from functools import partial
+
+import h5py
+from everyday_data import COMM, titled
+from harness import FOLDER, contest
+
+PATH = FOLDER / "everyday.h5"
+PEER = h5py.get_config().mpi
+
+if PEER:
+    OPENERS = {"parallel h5py": partial(h5py.File, PATH, driver="mpio", comm=COMM)}
+else:
+    import vfd
+
+    OPENERS = {"vfd": partial(vfd.h5.File, PATH, comm=COMM if COMM.size > 1 else None)}
+    if COMM.size == 1:
+        OPENERS["h5py"] = partial(h5py.File, PATH)
+
+
+def block(dataset):
+    return dataset.collective if COMM.size > 1 else nullcontext()
+
+
+def remove():
+    if COMM.rank == 0:
+        PATH.unlink(True)
+
+
+def prepare(fill):
+    """Have stock h5py write the file, so that all contenders start from the same one."""
+    COMM.Barrier()
+    if COMM.rank == 0:
+        with h5py.File(PATH, "w") as file:
+            fill(file)
+    COMM.Barrier()
+
+
+def _contest(name, run, reset, check, stored=None):
+    contenders = {who: partial(run, opener) for who, opener in OPENERS.items()}
+    # On several ranks there are several launches, so each takes fewer turns.
+    contest(titled(name), contenders, reset, check, COMM, 15 if COMM.size == 1 else 5, stored)
+    remove()
+
+
+def writing(name, write, right, *, mode="w", reset=remove, opens=1):
+    """`write(file)` is timed with opening and closing. `right(file)` gets a stock h5py file."""
+
+    def run(opener):
+        for _ in range(opens):
+            with opener(mode) as file:
+                write(file)
+
+    def check():
+        with h5py.File(PATH, locking=False) as file:
+            return COMM.rank > 0 or right(file)
+
+    _contest(f"{name}, write", run, reset, check, lambda: PATH.stat().st_size)
+
+
+def reading(name, fill, read, right):
+    """`read(file)` is timed with opening and closing. `right` gets what it returns."""
+    found = []
+
+    def run(opener):
+        with opener("r") as file:
+            found.append(read(file))
+
+    prepare(fill)
+    _contest(f"{name}, read", run, found.clear, lambda: right(found[0]))

@@ -1,0 +1,118 @@
+"""The targets. Each is given as (what, the figures, the bound, whether that is a floor)."""
+
+from results import by_way, ratios
+
+REOPEN = "reopen 600 datasets and add one"
+# work: how many times as fast as stock h5py in one process, and as parallel h5py on two ranks
+EVERYDAY = {
+    "gzip array": (3, 2),
+    "array of 900 chunks": (1, 1),
+    "plain array by rows": (None, 1),
+    "plain array by column blocks": (None, 1),
+    "600 small datasets": (0.8, 0.67),
+    "5,000 slices of 8 elements": (0.5, 0.5),
+    "80 appends of 100 chunks": (None, 0.67),
+    REOPEN: (None, 0.67),
+    f"{REOPEN}, 20 times": (None, 0.67),
+}
+LINEAR, CONSTANT = 13, 3
+# (work on two ranks, the same at ten times the size, at most this many times as long)
+TENFOLD = [
+    ("small appends", "small appends, 10 x as many", LINEAR),
+    ("field writes in one block", "field writes in one block, 10 x as many", LINEAR),
+    ("reads and writes in one block", "reads and writes in one block, 10 x as many", LINEAR),
+    (REOPEN, "reopen 6,000 datasets and add one", CONSTANT),
+    ("nearly empty gzip dataset of 100 GB", "nearly empty gzip dataset of 1 TB", CONSTANT),
+]
+LARGE_BLOCKS = [
+    "of columns",
+    "of every second column",
+    "by a list of columns",
+    "of chunks",
+    "of gzip chunks",
+]
+
+SORTED, COLUMNS = "vector 1M x 64 B, sorted", "every second column"
+
+# (work, peer, how many times as fast as the peer)
+FASTER = [
+    (SORTED, "HDF5 sec2", 20),
+    (SORTED, "MPI-IO", 2.5),
+    ("vector 1M x 64 B, shuffled", "HDF5 sec2", 4),
+    ("vector 1M x 8..120 B", "HDF5 sec2", 4),
+    (f"h5 {COLUMNS}", "h5py", 2),
+    ("h5 64 columns", "h5py", 2),
+    (f"2 ranks, {COLUMNS}", "MPI-IO", 20),
+    (f"2 ranks, h5 {COLUMNS}", "parallel h5py", 20),
+    ("2 ranks, h5 500 small datasets", "parallel h5py", 0.67),
+]
+# (work, who, the other work, the other contender, at most this many times the other's time)
+AT_MOST = [
+    ("one piece of 128 MiB", "vfd", None, "system call", 1.1),
+    ("h5 whole array", "vfd", None, "h5py", 1.15),
+    ("h5 2,000 tiny datasets", "vfd", None, "h5py", 1.5),
+    ("2 ranks, rows", "vfd", None, "MPI-IO", 1.15),
+    ("2 ranks, column blocks", "vfd", None, "MPI-IO", 1.15),
+    ("2 ranks, rows", "vfd subfiling", None, "vfd", 1.5),
+    ("2 ranks, independent vector 16k x 4 KiB", "vfd subfiling", None, "vfd", 2),
+    ("vector 10M x 64 B, sorted", "vfd", SORTED, "vfd", 13),
+    (f"h5 {COLUMNS}, 10 x the rows", "vfd", f"h5 {COLUMNS}", "vfd", 13),
+    (f"2 ranks, {COLUMNS}, 10 x the rows", "vfd", f"2 ranks, {COLUMNS}", "vfd", 13),
+]
+
+
+def _faster(results, work, peer, bound):
+    speedups = ratios(by_way(results, work, peer), by_way(results, work, "vfd"))
+    return f"{work}: times as fast as {peer}", speedups, bound, True
+
+
+def everyday(results):
+    for side, (prefix, peer) in enumerate([("", "h5py"), ("2 ranks, ", "parallel h5py")]):
+        for work, bounds in EVERYDAY.items():
+            if bounds[side]:
+                yield _faster(results, prefix + work, peer, bounds[side])
+        work = f"{prefix}gzip array"
+        sizes = ratios(by_way(results, work, "vfd", "size"), by_way(results, work, peer, "size"))
+        yield f"{work}: file size over that of {peer}", sizes, 1.02, False
+
+
+def growth(results):
+    def ours(work, field="value"):
+        return by_way(results, f"2 ranks, {work}", "vfd", field)
+
+    for tenth, work, bound in TENFOLD:
+        slowdowns = ratios(ours(work), ours(tenth))
+        yield f"2 ranks, {work}: time over that of a tenth", slowdowns, bound, False
+    for work in (f"88 MiB block {kind}" for kind in LARGE_BLOCKS):
+        yield f"2 ranks, {work}: scratch MiB on a rank", ours(work, "peak"), 64, False
+    work = "nearly empty gzip dataset of 1 TB"
+    yield f"2 ranks, {work}: file size in MiB", ours(work, "size"), 1, False
+
+
+def scattered(results):
+    for target in FASTER:
+        yield _faster(results, *target)
+    for work, who, other_work, other, bound in AT_MOST:
+        slowdowns = ratios(by_way(results, work, who), by_way(results, other_work or work, other))
+        against = "a tenth" if other_work else other.replace("vfd", "mpio")
+        yield f"{work}: {who}'s time over that of {against}", slowdowns, bound, False
+    work = "10,000 pieces of 4 KiB, one by one"
+    both = zip(by_way(results, work, "vfd"), by_way(results, work, "system call"), strict=True)
+    yield (
+        "one 4 KiB piece: µs over the system call",
+        [a and (a - b) / 10 for a, b in both],
+        5,
+        False,
+    )
+    for who in ("vfd", "vfd subfiling"):
+        peaks = by_way(results, f"2 ranks, {COLUMNS}, 10 x the rows", who, "peak")
+        yield f"a 1.25 GiB selection: {who}'s scratch MiB on a rank", peaks, 64, False
+    for line in results.get("percent of a core, open and idle", {}).values():
+        yield "subfiling, open and idle: percent of a core", [line["value"]], 2, False
+
+
+SECTIONS = {
+    "Everyday work": everyday,
+    "Costs at ten times the size, and scratch memory": growth,
+    "Scattered pieces, and raw files": scattered,
+}
