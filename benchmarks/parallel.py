@@ -80,6 +80,8 @@ def array(name, shape, key, ghosts=0, *, alone=False):
 
 
 def vector(name, count, size):
+    if not wanted(f"{name}, read", f"{name}, write"):
+        return
     addrs = (np.arange(count) * COMM.size + COMM.rank) * size
     mine = np.random.default_rng(COMM.rank).integers(1, 255, (count, size), np.uint8)
 

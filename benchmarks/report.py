@@ -15,7 +15,8 @@ METHOD = """\
 
 `make bench` prints these tables, and `ARGS=--write` replaces this page and the plot in `docs/`.
 `ARGS="'REGEX' --quick"` runs some workloads: the regex is searched in names such as
-`2 ranks, gzip array, write`. `ARGS="--dir FOLDER"` puts the files on a file system of your choice.
+`2 ranks, gzip array, write`. `--suite` saves the launches that have none of them, and
+`ARGS="--dir FOLDER"` puts the files on a file system of your choice.
 
 Contenders take turns within one run, and the best of up to {turns} turns counts. Every result but a
 limit's is checked, and HDF5 files are checked by stock h5py. Opening and closing are timed, and

@@ -21,6 +21,15 @@ from vfd.testing._launch import command
 HERE = Path(__file__).resolve().parent
 # Launches of vfd and of parallel h5py alternate, so that both meet the same machine.
 ROUNDS = 3
+# Each with its script and its ranks.
+SUITES = {
+    "everyday1": ("everyday.py", None),
+    "everyday2": ("everyday.py", 2),
+    "growth": ("growth.py", 2),
+    "serial": ("serial.py", None),
+    "parallel": ("parallel.py", 2),
+    "hdf5": ("parallel_hdf5.py", 2),
+}
 
 
 class Session:
@@ -55,20 +64,20 @@ class Session:
         return works
 
 
-def measure(session, rounds, adios2):
-    for ranks in (None, 2):
-        works = session.alternate("everyday.py", rounds) if ranks else session.launch("everyday.py")
-        if works and adios2:
-            session.launch("everyday_adios2.py", ranks, environments.adios2())
-    session.launch("growth.py", 2)
-    session.launch("serial.py")
-    session.launch("parallel.py", 2)
-    session.alternate("parallel_hdf5.py", rounds)
+def measure(session, suite, rounds, adios2):
+    script, ranks = SUITES[suite]
+    beside_parallel_h5py = suite in ("everyday2", "hdf5")
+    works = (
+        session.alternate(script, rounds) if beside_parallel_h5py else session.launch(script, ranks)
+    )
+    if works and adios2 and script == "everyday.py":
+        session.launch("everyday_adios2.py", ranks, environments.adios2())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="?", default="", help="a regex for the workloads to run")
+    parser.add_argument("--suite", choices=SUITES, action="append", help="launch only these")
     parser.add_argument("--dir", help="where to put the files")
     parser.add_argument("--turns", type=int, default=15, help="the most for each contender")
     parser.add_argument("--quick", action="store_true", help="launch each once, without ADIOS2")
@@ -77,8 +86,8 @@ def main():
         "--write", action="store_true", help="replace RESULTS.md and the docs' plot"
     )
     given = parser.parse_args()
-    if given.write and (given.only or given.quick):
-        parser.error("--write needs a whole run: leave out the regex and --quick")
+    if given.write and (given.only or given.suite or given.quick):
+        parser.error("--write needs a whole run: leave out the regex, --suite and --quick")
     if given.turns < 1:
         parser.error("--turns must be at least 1")
     try:
@@ -87,7 +96,8 @@ def main():
         parser.error(f"{given.only!r} is not a regex: {error}")
     with tempfile.TemporaryDirectory(dir=given.dir) as folder:
         session = Session(folder, given.only, given.turns)
-        measure(session, 1 if given.quick else min(ROUNDS, given.turns), not given.quick)
+        for suite in given.suite or SUITES:
+            measure(session, suite, 1 if given.quick else min(ROUNDS, given.turns), not given.quick)
     if not (results := session.results):
         sys.exit(f"no workload matches {given.only!r}; benchmarks/RESULTS.md has their names")
     print(report.tables(results))

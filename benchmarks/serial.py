@@ -56,6 +56,8 @@ def scalars(name, size, count):
 
 def vector(name, count, sizes, *, shuffled=False, alone=False):
     """Each piece is followed by a gap of its own size."""
+    if not wanted(f"{name}, read", f"{name}, write"):
+        return
     lengths = np.broadcast_to(sizes, count)
     addrs = 2 * (np.cumsum(lengths) - lengths)
     addrs = RANDOM.permutation(addrs) if shuffled else addrs
