@@ -117,6 +117,21 @@ def test_without_thread_multiple(tmp_path):
     assert "RankError" in output
 
 
+def test_mpi_io_never_waits_for_our_own_lock(tmp_path):
+    """Open MPI locks the bytes that it writes, which on many file systems conflicts with flock."""
+    code = """
+        import fcntl, locks, pytest
+        fcntl.flock = locks.flock_as_on_nfs
+        for how in {}, {"staged": True}:
+            with vfd.open("f", "w", driver="mpio", comm=comm, **how) as file:
+                file.write(file.allocate(2) + comm.rank, b"x")
+                with pytest.raises(BlockingIOError):
+                    vfd.open("f", "w", comm=comm)
+    """
+    succeeds(script(START + code, ranks=2, cwd=tmp_path, limit=30))
+    assert (names(tmp_path), get(tmp_path / "f")) == (["f"], b"xx")
+
+
 @pytest.mark.mpich
 def test_two_nodes_get_a_concentrator_each(tmp_path):
     code = """

@@ -48,7 +48,7 @@ def count_messages(comm, folder):
         patch.setattr(_team, "_duplicate", lambda given: counting(counts)(duplicate(given)))
         how = {"driver": vfd.get_driver("mpio", tuning={"max_aggregators": owners}), "comm": comm}
         files = []
-        assert cost(lambda: files.append(vfd.open(folder / "f", "w", **how))) == (10, 0)
+        assert cost(lambda: files.append(vfd.open(folder / "f", "w", **how))) == (8, 0)
         with files[0] as file:
             assert cost(file.allocate, 8 * 512 * ranks) == (0, 0)
             assert cost(file.write_selection, part) == (0, 0)
@@ -56,7 +56,7 @@ def count_messages(comm, folder):
             exchanged = 2 * min(ranks, owners) * (ranks - 1)
             assert cost(file.write_selection, part, transfer="collective") == (8, exchanged)
             assert cost(file.flush) == (3, 0)
-            assert cost(file.close) == (8, 0)
+            assert cost(file.close) == (5, 0)
         driver = vfd.get_driver("subfiling", stripe_size=512, concentrators=2)
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
             file.allocate(8 * 512 * ranks)

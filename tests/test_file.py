@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import h5py
 import numpy as np
 import pytest
-from helpers import driver_named, get, names, noise, put, script, striped, succeeds
+from helpers import ROOT, driver_named, get, names, noise, put, script, striped, succeeds
+from locks import flock_as_on_nfs
 
 import vfd
 
@@ -144,6 +145,78 @@ def test_a_stream_serves_zipfile(tmp_path):
     assert zipfile.ZipFile(io.BytesIO(get(tmp_path / "f"))).read("member") == noise(5000)
 
 
+def test_a_stream_reads_lines_in_blocks(tmp_path, monkeypatch):
+    lines = [b"\n", b"short\n", b"x" * 255 + b"\n", b"y" * 5000 + b"\n", b"no end"]
+    put(tmp_path / "f", b"".join(lines))
+    reads, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *a: reads.append(a) or preadv(*a))
+    with vfd.open(tmp_path / "f", "r+") as file:
+        stream = file.as_io()
+        assert list(stream) == lines and len(reads) < 10
+        stream.seek(1)
+        assert (stream.readline(3), stream.readline(0), stream.tell()) == (b"sho", b"", 4)
+        file.write(4, b"\n")
+        assert stream.readline(None) == b"\n"
+
+
+@pytest.mark.parametrize("driver", ["posix", "subfiling", "memory", "family", "log", "fsspec"])
+@pytest.mark.parametrize("left", [0, 2999])
+def test_a_reader_raises_when_the_file_is_cut_under_it(tmp_path, driver, left):
+    path, driver, into = tmp_path / "f", driver_named(driver), np.empty(1000, np.uint8)
+    put(path, noise(2000) + bytes(999) + b"x", driver)
+    with vfd.open(path, driver=driver) as file:
+        file.set_eoa(4000)
+        assert file.read(2000, 2000) == bytes(999) + b"x" + bytes(1000)
+        assert file.read(2000, 5) == bytes(5)
+        with vfd.open(path, "r+", driver=driver) as writer:
+            writer.set_eoa(left)
+            writer.truncate()
+        for read in (
+            lambda: file.read(2990, 10),
+            lambda: file.read(2990, 100, transfer="collective"),
+            lambda: file.read_vector(vfd.Vector(np.arange(5, 3000, 10), 5, bytearray(1500))),
+            lambda: file.read_vector(vfd.Vector([2990, 2992], [10, 1], into)),
+            lambda: file.read_selection(vfd.Part(0, vfd.Selection(3000)[::-3], into)),
+        ):
+            with pytest.raises(vfd.DamagedError, match="cut"):
+                read()
+
+
+def test_abort_finishes_nothing(tmp_path):
+    file = vfd.open(tmp_path / "f", "w")
+    file.before_close(lambda: file.write(5, b"late"))
+    file.write(file.allocate(10), b"early")
+    for _ in range(2):
+        file.abort()
+    assert file.closed and get(tmp_path / "f") == b"early"
+
+
+def test_an_error_that_would_hide_another_is_logged(tmp_path, caplog):
+    faults = vfd.get_driver("faults", probability=1, operations="size close")
+    with caplog.at_level("INFO", "vfd"), pytest.raises(OSError, match="injected in size"):
+        vfd.open(tmp_path / "f", "w", driver=faults)
+    assert "injected in close" in caplog.text and names(tmp_path) == []
+
+
+def test_a_lock_that_covers_the_bytes_moves_beside_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", flock_as_on_nfs)
+    for how in ({}, {"staged": True}):
+        with vfd.open(tmp_path / "f", "w", **how) as file:
+            file.write(file.allocate(1), b"x")
+            with open(tmp_path / "f", "r+b") as other:
+                fcntl.lockf(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for second in ({"mode": "r+"}, {"mode": "w"}, {"mode": "w", "staged": True}):
+                with pytest.raises(BlockingIOError):
+                    vfd.open(tmp_path / "f", **second)
+            with pytest.raises(BlockingIOError):
+                vfd.delete(tmp_path / "f")
+        assert (names(tmp_path), get(tmp_path / "f")) == (["f"], b"x")
+
+
+def test_the_version_is_the_packages():
+    assert f'version = "{vfd.__version__}"' in (ROOT / "pyproject.toml").read_text()
+
+
 def test_a_file_that_is_dropped_or_left_open_is_closed(tmp_path):
     vfd.open(tmp_path / "dropped", "w").allocate(9)
     assert vfd.open(tmp_path / "dropped", "r+").eof == 9
@@ -185,12 +258,3 @@ def test_a_missing_mpi_library_says_what_to_install(tmp_path):
     result = script(code, cwd=tmp_path, env={"MPI4PY_LIBMPI": "/no/such/libmpi.so"})
     assert "pip install 'pyvfd[mpich]'" in result.output
     assert get(tmp_path / "f") == b"old"
-
-
-def test_mpio_takes_no_flock_on_nfs(tmp_path, monkeypatch):
-    from vfd_drivers import mpio
-
-    assert mpio._file_system("/proc/self") == "proc"
-    assert vfd.get_driver("mpio").can_lock(str(tmp_path / "f"))
-    monkeypatch.setattr(mpio, "_file_system", lambda path: "nfs4")
-    assert not vfd.get_driver("mpio").can_lock(str(tmp_path / "f"))

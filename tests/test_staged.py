@@ -1,8 +1,10 @@
 """`staged=True`: the path shows the old file or the new one, whole, whenever the writer dies."""
 
+import errno
 import os
 import shutil
 import stat
+import warnings
 
 import pytest
 from helpers import DATA, driver_named, get, names, put, script, stock_contents, succeeds
@@ -87,6 +89,37 @@ def test_x_never_replaces_what_appeared_meanwhile(tmp_path):
     with pytest.raises(FileExistsError), vfd.open(tmp_path / "f", "x", staged=True):
         (tmp_path / "f").write_text("theirs")
     assert (names(tmp_path), get(tmp_path / "f")) == (["f"], b"theirs")
+
+
+@pytest.mark.parametrize("driver", DRIVERS[:1])
+@pytest.mark.parametrize("code", [errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS])
+def test_a_file_system_without_links_modes_or_folder_syncs(tmp_path, monkeypatch, driver, code):
+    def refuse(*arguments):
+        raise OSError(code, "not here")
+
+    def sync_only_files(fd):
+        if stat.S_ISDIR(os.fstat(fd).st_mode):
+            raise OSError(errno.EINVAL, "not here")
+
+    for name, function in ("link", refuse), ("chmod", refuse), ("fsync", sync_only_files):
+        monkeypatch.setattr(os, name, function)
+    for mode in "xw":
+        with vfd.open(tmp_path / "f", mode, driver=driver_named(driver), staged=True) as file:
+            file.write(file.allocate(1), mode.encode())
+        assert get(tmp_path / "f") == mode.encode()
+    vfd.delete(tmp_path / "f")
+    test_x_never_replaces_what_appeared_meanwhile(tmp_path)
+
+
+def test_close_warns_that_it_discards_and_abort_does_not(tmp_path):
+    put(tmp_path / "f", b"old")
+    with pytest.warns(RuntimeWarning, match="without commit"):
+        vfd.open(tmp_path / "f", "w", staged=True).close()
+    with warnings.catch_warnings(action="error"):
+        with vfd.open(tmp_path / "f", "w", staged=True) as file:
+            file.abort()
+        file.close()
+    assert (names(tmp_path), get(tmp_path / "f")) == (["f"], b"old")
 
 
 def test_a_living_writers_temporary_is_left_alone(tmp_path):

@@ -23,12 +23,6 @@ def signature(function):
     return str(found.replace(parameters=bare, return_annotation=found.empty))
 
 
-def members(kind):
-    """With those of a private base, which is only a way of arranging the code."""
-    inherited = vars(kind.__base__) if kind is vfd.File else {}
-    return {**inherited, **vars(kind)}
-
-
 def surface(module):
     for name in sorted(module.__all__):
         thing, path = getattr(module, name), f"{module.__name__}.{name}"
@@ -37,7 +31,7 @@ def surface(module):
             continue
         bases = [base.__name__ for base in thing.__bases__ if issubclass(base, Exception)]
         yield f"class {path}({', '.join(bases)})"
-        for member, value in sorted(members(thing).items()):
+        for member, value in sorted(vars(thing).items()):
             if isinstance(value, enum.Enum):
                 yield f"{path}.{member} = {value.value!r}"
             elif not member.startswith("_") or (

@@ -3,9 +3,10 @@
 from importlib import import_module as _import_module
 
 from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
+from vfd._driver.forwarding import Call, Operation, WrapperHandle
 from vfd._driver.handle import Context, Handle
 from vfd._driver.registry import available_drivers, get_driver, hookimpl, register
-from vfd._driver.wrapper import Call, Wrapper, WrapperHandle
+from vfd._driver.wrapper import Wrapper
 from vfd._errors import (
     AddressError,
     DamagedError,
@@ -20,7 +21,8 @@ from vfd._errors import (
 from vfd._file.file import File
 from vfd._file.opening import access, delete, open
 from vfd._ranks.mpi import load_mpi
-from vfd._ranks.team import Team, in_rank_order, together
+from vfd._ranks.owned import in_rank_order, together
+from vfd._ranks.team import Team
 from vfd._request.kinds import MemType, Transfer
 from vfd._request.part import Part
 from vfd._request.pieces import Pieces
@@ -32,10 +34,10 @@ __all__ = [
     "MAX_ADDRESS",
     "Access", "AddressError", "Call", "Capabilities", "Context", "DamagedError", "Driver",
     "DriverNotFoundError", "Error", "File", "Handle", "MemType", "MismatchError", "OpenRequest",
-    "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection", "SelectionError",
-    "Strided", "Team", "Transfer", "Vector", "Wrapper", "WrapperHandle", "access",
-    "available_drivers", "delete", "get_driver", "hookimpl", "in_rank_order", "load_mpi", "open",
-    "register", "together",
+    "Operation", "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection",
+    "SelectionError", "Strided", "Team", "Transfer", "Vector", "Wrapper", "WrapperHandle",
+    "access", "available_drivers", "delete", "get_driver", "hookimpl", "in_rank_order", "load_mpi",
+    "open", "register", "together",
 ]  # fmt: skip
 
 
@@ -43,4 +45,6 @@ def __getattr__(name: str) -> object:
     """Load `vfd.h5` and the like on first use, so that plain use never imports h5py."""
     if name in ("h5", "kit", "npy", "testing"):
         return _import_module(f".{name}", __name__)
+    if name == "__version__":
+        return _import_module("importlib.metadata").version("pyvfd")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,12 +1,16 @@
 """The errors of the framework. Each is also the built-in that a caller would expect."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
-    """The base of every error that vfd defines."""
+    """The base of every error that vfd defines. Failures of the storage are plain `OSError`."""
 
 
 class AddressError(Error, ValueError):
-    """A request lies outside the allocated addresses."""
+    """A request lies below address 0, or past the end of the allocated addresses."""
 
 
 class OverlapError(Error, ValueError):
@@ -22,16 +26,25 @@ class SelectionError(Error, IndexError):
 
 
 class MismatchError(Error, RuntimeError):
-    """Ranks that had to do the same thing did not."""
+    """Ranks that had to make the same call, or give the same value, did not."""
 
 
 class RankError(Error, RuntimeError):
-    """Another rank left the file by an exception."""
+    """Another rank left the file's `with` block by an exception, so the file is closed."""
 
 
 class DamagedError(Error, OSError):
-    """What is stored is incomplete or contradicts itself."""
+    """What is stored is incomplete or contradicts itself, or changed under a reader."""
 
 
 class DriverNotFoundError(Error, LookupError):
     """No single usable driver has that name."""
+
+
+@contextmanager
+def logged(doing: str) -> Iterator[None]:
+    """Swallow an error that must not hide an earlier one, and leave a trace of it in the log."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger("vfd").info("ignored an error while %s", doing, exc_info=True)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -16,7 +19,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """What a driver can do. These gate features, and pick its conformance cases."""
+    """What a driver can do. These gate features, and pick its conformance cases.
+
+    Attributes
+    ----------
+    parallel : bool
+        Several ranks may share a file.
+    writable : bool
+        It has the modes that write.
+    persistent : bool
+        A file outlives the process.
+    thread_safe : bool
+        Threads may be in a handle at once. If not, they take turns.
+    locking : bool
+        A second writer is kept out: by the framework's lock on `local_path`, or by the driver.
+    staged : bool
+        It has `staged=True`: by the framework's renaming of `local_path` or, where that is None,
+        by its handle's `commit` and `abort`.
+    """
 
     parallel: bool = False
     writable: bool = True
@@ -28,7 +48,7 @@ class Capabilities:
 
 @dataclass(frozen=True)
 class Access:
-    """What this process may do with a file."""
+    """Whether a file `exists`, and is `readable` and `writable` for this process."""
 
     exists: bool
     readable: bool
@@ -37,15 +57,27 @@ class Access:
 
 @dataclass(frozen=True)
 class OpenRequest:
-    """What to open. `mode` is r, r+, w or x. It may gain fields."""
+    """What a driver is to open. It may gain fields.
+
+    Attributes
+    ----------
+    path, mode : str
+        The mode is r, r+, w or x.
+    team : Team
+        The ranks that open the file together.
+    locking, locked : bool
+        Whether the caller wants other writers kept out, and whether the framework's lock does so.
+    staged_for : str or None
+        For a staged file, the path that it will have. With a local path, `path` is a temporary
+        file that the framework renames. Without one the two are equal, and the driver must leave
+        the old data in place until its handle's `commit`.
+    """
 
     path: str
     mode: str = "r"
     team: Team = field(default_factory=Team, kw_only=True, repr=False, compare=False)
-    # Whether the caller wants other writers kept out, and whether the framework's lock does so.
     locking: bool = field(default=True, kw_only=True)
     locked: bool = field(default=False, kw_only=True)
-    # For a staged file, `path` is a temporary that will be renamed to this.
     staged_for: str | None = field(default=None, kw_only=True)
 
     @property
@@ -56,13 +88,28 @@ class OpenRequest:
 
 @dataclass(frozen=True)
 class Driver(ABC):
-    """Subclass it as a frozen dataclass: each field is an option, and needs a default."""
+    """Decides where the bytes of a file live.
+
+    Subclass it as a frozen dataclass with a class variable `name`, and define `open` and `delete`.
+    Each field is an option, and needs a default. `open` and `check` run on all ranks, and the
+    other methods on rank 0 alone.
+
+    Examples
+    --------
+    >>> @vfd.register
+    ... @dataclass(frozen=True)
+    ... class Mine(vfd.Driver):
+    ...     name = "mine"
+    ...     block_size: int = 4096
+    ...     def open(self, request): return MyHandle(request, self.block_size)
+    ...     def delete(self, path): os.unlink(path)
+    """
 
     name: ClassVar[str]
 
     @property
     def capabilities(self) -> Capabilities:
-        """Override it with a plain class attribute."""
+        """What the driver can do. Override it with a plain class attribute."""
         return Capabilities()
 
     @abstractmethod
@@ -71,7 +118,7 @@ class Driver(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None:
-        """Remove every file of it. Only one rank calls this."""
+        """Remove all that stores `path`. Raises `FileNotFoundError` if there is nothing."""
 
     def check(self, request: OpenRequest) -> None:  # noqa: B027
         """On every rank, before any file is touched: raise if `open` could not succeed."""
@@ -85,10 +132,23 @@ class Driver(ABC):
         if self.recognises(path):
             self.delete(path)
 
+    def sweeper(self, path: str) -> Callable[[Team], None] | None:
+        """How to remove the parts of `path` that rank 0 cannot reach, such as on other nodes.
+
+        Rank 0 asks the driver that recognises `path`, just before its files are removed or
+        replaced. The answer must be picklable. All ranks call it with their team, once rank 0 has
+        removed what it can.
+        """
+        return None
+
     def access(self, path: str) -> Access:
+        """Whether `path` exists, and may be read and written. By default it tries to open it."""
+
         def opens(mode: str) -> bool:
             try:
-                self.open(OpenRequest(path, mode, locking=False)).close()
+                with closing(self.open(OpenRequest(path, mode, locking=False))) as handle:
+                    if mode != "r":
+                        handle.abort()
             except (FileNotFoundError, NotADirectoryError):
                 raise
             except OSError:
@@ -101,7 +161,12 @@ class Driver(ABC):
             return Access(False, False, False)
 
     def local_path(self, path: str) -> str | None:
-        """The ordinary file that stands for `path`, which is what gets locked. None if none."""
+        """The ordinary file that stands for `path`, or None if there is none.
+
+        The framework locks that file, stages it, and clears away what another driver keeps for it.
+        It does so only for a driver that overrides this method, or has the capability `locking` or
+        `staged`, since the paths of any other may be keys of some store.
+        """
         return path if self.capabilities.persistent else None
 
     def can_lock(self, path: str) -> bool:
@@ -109,17 +174,17 @@ class Driver(ABC):
         return self.capabilities.locking
 
     def files(self, path: str) -> list[str]:
-        """Every ordinary file of it, each before those that it leads to."""
+        """The paths of all ordinary files that store `path`.
+
+        List a file before those that it refers to, since they are removed in reverse order.
+        """
         local = self.local_path(path)
-        return [] if local is None else [local]
+        return [] if local is None or not os.path.lexists(local) else [local]
 
     def describe(self, path: str) -> dict[str, int | str]:
-        """How it is laid out, for `vfd info`."""
+        """Facts about how `path` is laid out, for `vfd info`."""
         return {}
 
-    def _core(self) -> Driver | None:
-        """The driver under all wrappers, or None where that is still to be chosen."""
-        return self
-
-    def _completed(self, choose: Callable[[], Driver]) -> Driver:
-        return self
+    def _core(self) -> Driver | None:  # vfd.h5 and vfd.testing still use this.
+        core: Driver | None = sys.modules["vfd._driver.wrapper"].core_of(self)
+        return core

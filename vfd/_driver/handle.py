@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,17 @@ from vfd._request.vector import Vector
 
 @dataclass(frozen=True)
 class Context:
-    """What comes with each transfer. It may gain fields."""
+    """What comes with each transfer. It may gain fields.
+
+    Attributes
+    ----------
+    transfer : Transfer
+        Whether all ranks are making this call.
+    mem_type : MemType
+        The caller's hint of what the bytes are.
+    team : Team
+        The ranks that share the file.
+    """
 
     transfer: Transfer = Transfer.INDEPENDENT
     mem_type: MemType = MemType.DEFAULT
@@ -25,12 +36,24 @@ class Context:
 
 
 class Handle(ABC):
-    """Four methods make a handle. Selections fall back to vectors, and vectors to those four.
+    """An open file, as a driver implements it.
+
+    Define `read`, `write`, `size` and `truncate`. Selections fall back to vectors, and vectors to
+    `read` and `write`. Raise `OSError` when the storage fails.
 
     Requests arrive checked, with no empty piece. A vector is sorted, and a vector or selection
-    read ends within the stored size. Collective transfers, `truncate`, `flush` and `close`
-    arrive on every rank, if need be with an empty request.
+    read ends within the stored size. Collective transfers, `truncate`, `flush`, `commit`, `abort`
+    and `close` arrive on every rank, if need be with an empty request.
     """
+
+    @property
+    def notices_cuts(self) -> bool:
+        """Whether its reads raise `DamagedError` by themselves once the file was cut short.
+
+        If not, the framework asks for `size()` whenever a reader may have been given zeros in
+        place of lost data. Set it to True as a class attribute if `size()` is expensive.
+        """
+        return False
 
     @abstractmethod
     def read(self, addr: int, buffer: memoryview, context: Context) -> int:
@@ -49,25 +72,39 @@ class Handle(ABC):
         """Shrink, or grow with zeros."""
 
     def read_vector(self, request: Vector, context: Context) -> None:
+        """Fill every piece of a sorted vector. The pieces may overlap in the file."""
         _one_by_one(self.read_fully, request, context)
 
     def write_vector(self, request: Vector, context: Context) -> None:
+        """Store every piece of a sorted vector. The pieces do not overlap."""
         _one_by_one(self.write_fully, request, context)
 
     def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        """Fill all of a list of `Pieces`, whose ranges of addresses may interleave."""
         _as_vectors(self.read_vector, request, context)
 
     def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        """Store all of a list of `Pieces`, whose ranges of addresses may interleave."""
         _as_vectors(self.write_vector, request, context)
 
     def flush(self, sync: bool) -> None:  # noqa: B027
         """Hand everything written to the storage, and with `sync` make it stable."""
 
+    def commit(self) -> None:  # noqa: B027
+        """The file is complete: a store that takes whole objects uploads it now.
+
+        A handle that is open for writing gets exactly one of `commit` and `abort`, and then
+        `close`, even if that call raised. A handle of mode r gets neither.
+        """
+
+    def abort(self) -> None:  # noqa: B027
+        """The file is ending unfinished: by an exception, `File.abort`, or a discarded stage."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of the file. Called once."""
 
     def read_fully(self, addr: int, buffer: memoryview, context: Context) -> None:
-        """Go on after short reads, and give zeros past the end."""
+        """Fill all of `buffer`: call `read` again after a short one, and zero past the end."""
         while (count := self.read(addr, buffer, context)) != len(buffer):
             _check_count(self, "read", count, 0, len(buffer))
             if not count:
@@ -76,10 +113,19 @@ class Handle(ABC):
             addr, buffer = addr + count, buffer[count:]
 
     def write_fully(self, addr: int, data: memoryview, context: Context) -> None:
-        """Go on after short writes."""
+        """Store all of `data`: call `write` again after a short one."""
         while (count := self.write(addr, data, context)) != len(data):
             _check_count(self, "write", count, 1, len(data))
             addr, data = addr + count, data[count:]
+
+
+def classes_named_by(function: Callable[..., object]) -> list[type[Handle]]:
+    """The handle classes that a function mentions: what it may return, known before it runs."""
+    if not inspect.isfunction(function):
+        return []
+    found = inspect.getclosurevars(function)
+    values = (*found.nonlocals.values(), *found.globals.values())
+    return [value for value in values if isinstance(value, type) and issubclass(value, Handle)]
 
 
 def _check_count(handle: Handle, call: str, count: object, least: int, most: int) -> None:

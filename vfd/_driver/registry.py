@@ -61,18 +61,49 @@ def _origin(kind: type[Driver]) -> str:
 
 
 def register(driver_class: D) -> D:
-    """Make a driver known by its name in this process. Works as a class decorator."""
+    """Make a driver known by its name in this process. It works as a class decorator.
+
+    Parameters
+    ----------
+    driver_class : subclass of Driver
+        It is returned unchanged.
+
+    Raises
+    ------
+    TypeError
+        If it is not such a class, or has no `name`.
+    """
     _add(_drivers(), driver_class)
     return driver_class
 
 
 def available_drivers() -> list[str]:
-    """The names of all drivers."""
+    """Return the sorted names of all drivers: built in, installed and registered."""
     return sorted(_drivers())
 
 
 def get_driver(name: str, /, **options: object) -> Driver:
-    """A driver with options set. Text such as "4MiB" or "true" is converted."""
+    """Return a driver with options set, to pass as `driver=`.
+
+    Parameters
+    ----------
+    name : str
+        One of `available_drivers()`.
+    **options
+        The driver's options. Text such as "4MiB", "1e6" or "true" is converted.
+
+    Raises
+    ------
+    DriverNotFoundError
+        If no driver has that name, or two have.
+    OptionError
+        If an option is unknown or has a bad value.
+
+    Examples
+    --------
+    >>> vfd.get_driver("subfiling", stripe_size="4MiB").stripe_size
+    4194304
+    """
     kind = driver_class(name)
     values = converted(kind, options)
     try:
@@ -95,15 +126,10 @@ def driver_class(name: str) -> type[Driver]:
     return kinds[0]
 
 
-def claimants(named: Driver | None) -> list[Driver]:
-    """The drivers that may recognise a file. The one that was named comes with its options."""
-    found = [] if named is None else [named]
-    for kind in (kind for kinds in _drivers().values() for kind in kinds):
-        looks = kind.recognises is not Driver.recognises or kind.clear is not Driver.clear
-        if looks and not isinstance(named, kind):
-            try:
-                found.append(kind())
-            except Exception as error:
-                text = f"the {kind.name} driver cannot be asked about files: {error!r}"
-                warnings.warn(text, RuntimeWarning, stacklevel=2)
-    return found
+def driver_classes() -> list[type[Driver]]:
+    return [kind for kinds in _drivers().values() for kind in kinds]
+
+
+def named(driver: Driver | str | None) -> Driver | None:
+    """What a `driver=` argument stands for."""
+    return driver if driver is None or isinstance(driver, Driver) else get_driver(driver)

@@ -1,154 +1,137 @@
-"""Drivers that sit on another driver, and see every call to it."""
+"""Drivers that sit on another driver. The one at the bottom of such a chain is its *core*."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, final
+from functools import cache
 
 from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
-from vfd._driver.handle import Context, Handle
+from vfd._driver.forwarding import (
+    PassingTheOutcome,
+    WrapperHandle,
+    give_up,
+    hears_the_outcome,
+    may_change_bytes,
+)
+from vfd._driver.handle import Handle, classes_named_by
 from vfd._driver.registry import get_driver
-from vfd._request.pieces import Pieces
-from vfd._request.vector import Vector
-
-
-@final
-@dataclass(frozen=True)
-class Call:
-    """One call on a handle: the method's name and its arguments."""
-
-    operation: str
-    args: tuple[Any, ...] = ()
-
-    @property
-    def context(self) -> Context | None:
-        """The context of a transfer; None for the other calls."""
-        return self.args[-1] if self.operation.startswith(("read", "write")) else None
-
-    @property
-    def request(self) -> Sequence[Pieces]:
-        """What a transfer moves, whichever form it has."""
-        if self.operation in ("read", "write"):
-            return [Vector([self.args[0]], len(self.args[1]), self.args[1])]
-        if self.operation.endswith("vector"):
-            return [self.args[0]] if self.args[0].count else []
-        return self.args[0] if self.operation.endswith("selection") else []
-
-
-class WrapperHandle(Handle):
-    """Passes every call to `inner` through `forward`."""
-
-    def __init__(self, inner: Handle) -> None:
-        self.inner = inner
-
-    def forward(self, call: Call) -> Any:
-        """Override this, and call it to pass the call on."""
-        return getattr(self.inner, call.operation)(*call.args)
-
-    def read(self, addr: int, buffer: memoryview, context: Context) -> int:
-        count: int = self.forward(Call("read", (addr, buffer, context)))
-        return count
-
-    def write(self, addr: int, data: memoryview, context: Context) -> int:
-        count: int = self.forward(Call("write", (addr, data, context)))
-        return count
-
-    def size(self) -> int:
-        size: int = self.forward(Call("size"))
-        return size
-
-    def truncate(self, size: int) -> None:
-        self.forward(Call("truncate", (size,)))
-
-    def read_vector(self, request: Vector, context: Context) -> None:
-        self.forward(Call("read_vector", (request, context)))
-
-    def write_vector(self, request: Vector, context: Context) -> None:
-        self.forward(Call("write_vector", (request, context)))
-
-    def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
-        self.forward(Call("read_selection", (request, context)))
-
-    def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
-        self.forward(Call("write_selection", (request, context)))
-
-    def flush(self, sync: bool) -> None:
-        self.forward(Call("flush", (sync,)))
-
-    def close(self) -> None:
-        self.forward(Call("close"))
-
-
-class TakingTurns(WrapperHandle):
-    """Lets one thread at a time into a handle that is not thread-safe."""
-
-    def __init__(self, inner: Handle) -> None:
-        super().__init__(inner)
-        self._turn = threading.RLock()
-
-    def forward(self, call: Call) -> Any:
-        with self._turn:
-            return super().forward(call)
+from vfd._errors import OptionError
 
 
 @dataclass(frozen=True)
 class Wrapper(Driver):
-    """Override `wrap`. With `inner=None`, the inner driver is chosen as by `vfd.open`."""
+    """A driver that adds something to another. Subclass it, and override `wrap`.
+
+    It has the capabilities of the inner driver, except `thread_safe`. If its handle overrides
+    `read` or `write` it is not `parallel` either, unless you override `capabilities` to say so.
+
+    To own files beside the data, override `recognises`, and add them to `files`. Their names must
+    contain the file's name. The framework then opens such a file through this wrapper when no
+    driver is named, renames those files when a staged file is committed, and removes them.
+
+    Parameters
+    ----------
+    inner : Driver or str, optional
+        By default it is chosen as `vfd.open` would choose a driver.
+    """
 
     inner: Driver | str | None = None
 
     def wrap(self, inner: Handle, request: OpenRequest) -> Handle:
-        """The handle to put over the inner driver's."""
+        """Return the handle to put over the inner driver's, usually a `WrapperHandle`."""
         return WrapperHandle(inner)
 
     @property
-    def _inner(self) -> Driver:
-        if isinstance(self.inner, Driver):
-            return self.inner
-        return get_driver(self.inner or "posix")
-
-    @property
     def capabilities(self) -> Capabilities:
-        # A subclass's own state is not known to be safe for threads.
-        return replace(self._inner.capabilities, thread_safe=False)
+        # A subclass's own state is not known to be safe for threads, nor its blocks for ranks.
+        able = inner_of(self).capabilities
+        parallel = able.parallel and not _expected_to_change_bytes(type(self).wrap)
+        return replace(able, thread_safe=False, parallel=parallel)
 
     def open(self, request: OpenRequest) -> Handle:
-        inner = self._inner.open(request)
-        handle = inner
+        handle = inner = inner_of(self).open(request)
         try:
             with request.team.step(f"open {self.name}"):
                 handle = self.wrap(inner, request)
+                if hears_the_outcome(inner) and not hears_the_outcome(handle):
+                    handle = PassingTheOutcome(handle, inner)
+                if request.team.size > 1 and handle is not inner:
+                    self._require_parallel(handle)
         except Exception:
-            handle.close()
+            give_up(handle, request.mode)
             raise
         return handle
 
+    def _require_parallel(self, handle: Handle) -> None:
+        """For a handle whose class could not be foreseen from `wrap`."""
+        if may_change_bytes(type(handle)) and type(self).capabilities is Wrapper.capabilities:
+            raise OptionError(
+                f"the {self.name} wrapper overrides read or write, so it works in one process "
+                "only, unless its capabilities say parallel=True"
+            )
+
     def check(self, request: OpenRequest) -> None:
-        self._inner.check(request)
+        inner_of(self).check(request)
 
     def delete(self, path: str) -> None:
-        self._inner.delete(path)
+        inner_of(self).delete(path)
+
+    def clear(self, path: str) -> None:
+        """Nothing: the framework removes the files that a wrapper recognises and lists."""
 
     def access(self, path: str) -> Access:
-        return self._inner.access(path)
+        return inner_of(self).access(path)
 
     def local_path(self, path: str) -> str | None:
-        return self._inner.local_path(path)
+        return inner_of(self).local_path(path)
 
     def can_lock(self, path: str) -> bool:
-        return self._inner.can_lock(path)
+        return inner_of(self).can_lock(path)
 
     def files(self, path: str) -> list[str]:
-        return self._inner.files(path)
+        return inner_of(self).files(path)
 
     def describe(self, path: str) -> dict[str, int | str]:
-        return self._inner.describe(path)
+        return inner_of(self).describe(path)
 
-    def _core(self) -> Driver | None:
-        return None if self.inner is None else self._inner._core()
 
-    def _completed(self, choose: Callable[[], Driver]) -> Driver:
-        inner = choose() if self.inner is None else self._inner._completed(choose)
-        return self if inner is self.inner else replace(self, inner=inner)
+@cache
+def _expected_to_change_bytes(wrap: Callable[..., Handle]) -> bool:
+    """Known before anything is opened, so that a refusal costs nobody the old file."""
+    return any(map(may_change_bytes, classes_named_by(wrap)))
+
+
+def inner_of(wrapper: Wrapper) -> Driver:
+    inner = wrapper.inner
+    return inner if isinstance(inner, Driver) else get_driver(inner or "posix")
+
+
+def chain(driver: Driver | None) -> list[Driver]:
+    """A driver and those beneath it, outermost first, as far as they have been chosen."""
+    if isinstance(driver, Wrapper) and driver.inner is not None:
+        return [driver, *chain(inner_of(driver))]
+    return [] if driver is None else [driver]
+
+
+def core_of(driver: Driver | None) -> Driver | None:
+    """The driver under all wrappers, or None where that is still to be chosen."""
+    return next((layer for layer in chain(driver) if not isinstance(layer, Wrapper)), None)
+
+
+def completed(driver: Driver | None, choose: Callable[[], Driver]) -> Driver:
+    """The chain with `choose()` in the place of a driver that was left open."""
+    if not isinstance(driver, Wrapper):
+        return choose() if driver is None else driver
+    inner = completed(None if driver.inner is None else inner_of(driver), choose)
+    return driver if inner is driver.inner else replace(driver, inner=inner)
+
+
+def local_file(driver: Driver, path: str) -> str | None:
+    """The driver's `local_path`, if the driver has said that it uses local files."""
+    core = core_of(driver) or get_driver("posix")
+    able = core.capabilities
+    says_so = able.locking or able.staged or core.can_lock(path)
+    if says_so or type(core).local_path is not Driver.local_path:
+        return driver.local_path(path)
+    return None

@@ -1,27 +1,36 @@
-"""The open file: every request is checked here once, and the ranks are kept in step."""
+"""The open file: every request is checked here once, and the ranks are kept in step.
+
+Its states, and how it ends, are in `life.py`.
+"""
 
 from __future__ import annotations
 
 import io
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, final
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import TracebackType
+from typing import Any, Self, TypeVar, final
 from zlib import crc32
 
 from vfd._driver.driver import Driver
-from vfd._driver.handle import Context, Handle
-from vfd._driver.wrapper import TakingTurns
+from vfd._driver.forwarding import Operation
+from vfd._driver.handle import Context
 from vfd._errors import AddressError
-from vfd._file.closing import Lifetime
-from vfd._file.reservation import Reservation
+from vfd._file.extent import Extent
+from vfd._file.life import Life, State
+from vfd._file.storage import Storage
 from vfd._file.stream import Stream
+from vfd._ranks import exit as _exit
 from vfd._ranks.team import Team
 from vfd._request.buffers import flat
 from vfd._request.checks import check_range, checked_parts, checked_vector
 from vfd._request.kinds import MemType, Transfer
 from vfd._request.part import Part
-from vfd._request.pieces import Pieces, bounds, clip
-from vfd._request.vector import MAX_ADDRESS, Vector
+from vfd._request.pieces import Pieces
+from vfd._request.vector import MAX_ADDRESS, Vector, as_vector
 
 T = TypeVar("T")
 
@@ -29,67 +38,142 @@ _INDEPENDENT, _DEFAULT = Transfer.INDEPENDENT, MemType.DEFAULT
 
 
 @final
-class File(Lifetime):
-    """One flat address space. `vfd.open` makes it."""
+class File:
+    """One flat space of byte addresses, from 0 up to `eoa`. `vfd.open` makes it.
 
-    def __init__(
-        self,
-        path: str,
-        mode: str,
-        driver: Driver,
-        handle: Handle,
-        team: Team,
-        reservation: Reservation,
-        size: int,
-        *,
-        staged: bool,
-    ) -> None:
-        guarded = handle if driver.capabilities.thread_safe else TakingTurns(handle)
-        super().__init__(path, mode, driver, guarded, team, reservation, size, staged=staged)
-        self._stored = size  # At least this much is stored. Only `truncate` lowers it.
+    A call moves every byte or raises. Allocated addresses that were never written read as zeros.
+    Where a method is called collective, every rank of the file must call it, and it succeeds or
+    raises on all of them. The methods that read and write take two keywords:
+
+    transfer : Transfer or str
+        "independent" (the default), "collective" or "collective_individual".
+    mem_type : MemType
+        A hint to the driver of what the bytes are.
+
+    They raise `AddressError` for a request outside the allocated addresses, `OSError` if the
+    storage fails, and `ValueError` once the file is closed.
+
+    Examples
+    --------
+    >>> with vfd.open("example", "w", driver="memory") as f:
+    ...     addr = f.allocate(5)
+    ...     f.write(addr, b"hello")
+    ...     f.read(addr + 1, 3)
+    b'ell'
+    """
+
+    def __init__(self, storage: Storage) -> None:
+        self._life = Life(storage)
+        self._intent, self._team = storage.intent, storage.team
+        self._use(storage)
+        team = self._team
         self._contexts = {
             (transfer, kind): Context(transfer, kind, team)
             for transfer in Transfer
             for kind in MemType
         }
         self._independent = {kind: self._contexts[_INDEPENDENT, kind] for kind in MemType}
+        self._process = os.getpid()
+        self._last_work: Callable[[], None] | None = None
+        self._closer: Callable[[BaseException | None], None] | None = None
+        _exit.register(self._life, self._close_at_exit, uses_mpi=team.comm is not None)
+        if team.comm is not None:
+            otherwise = "they reached the same eoa by different calls"
+            team.explain_with(lambda: [f"eoa {self._eoa}"], otherwise)
+
+    def _use(self, storage: Storage) -> None:
+        self._driver, self._handle, self._eoa = storage.driver, storage.handle, storage.size
+        self._extent = Extent(storage.handle, storage.size, reader=self._intent.mode == "r")
+
+    def __repr__(self) -> str:
+        state = "closed" if self.closed else f"mode {self.mode}"
+        return f"<vfd.File {self.path!r} ({self._driver.name}, {state})>"
+
+    # What was opened
+
+    @property
+    def path(self) -> str:
+        """The path that was given to `vfd.open`."""
+        return self._intent.path
+
+    @property
+    def mode(self) -> str:
+        """What the file was opened as: r, r+, w or x. Mode a has become r+ or x."""
+        return self._intent.mode
+
+    @property
+    def driver(self) -> Driver:
+        """The driver in use, whether it was named or chosen."""
+        return self._driver
+
+    @property
+    def team(self) -> Team:
+        """The ranks that share the file."""
+        return self._team
+
+    @property
+    def staged(self) -> bool:
+        """Whether it was opened with `staged=True`."""
+        return self._intent.staged
+
+    @property
+    def closed(self) -> bool:
+        """Whether it has been closed, committed, aborted, or left by an exception."""
+        return self._life.closed
 
     # Addresses
 
     @property
     def eoa(self) -> int:
-        """The end of the allocated addresses."""
+        """The end of the allocated addresses. It starts at the stored size."""
         return self._eoa
 
     def set_eoa(self, eoa: int) -> None:
-        """Move the end of the allocated addresses. Every rank makes the same calls."""
+        """Move the end of the allocated addresses, without changing what is stored.
+
+        It sends no message, but every rank must make the same calls.
+
+        Raises
+        ------
+        AddressError
+            If `eoa` is not from 0 to 2**63-1.
+        """
         self._require_open()
         eoa = operator.index(eoa)
         if not 0 <= eoa <= MAX_ADDRESS:
             raise AddressError(f"the end of the addresses must be from 0 to 2**63-1, not {eoa}")
-        self._move_eoa(eoa)
-
-    def _move_eoa(self, eoa: int) -> None:
-        self._team._note(eoa)
+        self._team.record(eoa)
         self._eoa = eoa
 
     def allocate(self, size: int, *, align: int = 1, mem_type: MemType = _DEFAULT) -> int:
-        """Take `size` more addresses, uncleared. Every rank makes the same calls."""
+        """Raise `eoa` to make room, and return the room's address. Nothing is cleared.
+
+        It sends no message, but every rank must make the same calls.
+
+        Parameters
+        ----------
+        size : int
+            The number of bytes.
+        align : int
+            The address is a multiple of this.
+        mem_type : MemType
+            What the room is for.
+        """
         self._require_open(writing=True)
         size, align = operator.index(size), operator.index(align)
         if size < 0 or align < 1:
             raise AddressError(f"size must be at least 0 and align 1, not {size} and {align}")
         kind, addr = MemType(mem_type), -(-self._eoa // align) * align
         self.set_eoa(addr + size)
-        self._team._note(addr, kind)
+        self._team.record(addr, kind)
         return addr
 
     @property
     def eof(self) -> int:
         """The stored size, now."""
         self._require_open()
-        with self._naming():
-            return self._handle.size()
+        with self._life.noting():
+            return self._extent.measure()
 
     # Transfers
 
@@ -101,7 +185,7 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> bytes:
-        """Read one piece."""
+        """Return the `size` bytes at `addr`. `File` explains the keywords and the errors."""
         # BytesIO hands over its buffer as bytes without a copy.
         result = io.BytesIO()
 
@@ -118,7 +202,7 @@ class File(Lifetime):
             self._require_open()
             self.read_into(addr, destination(), mem_type=mem_type)
         else:
-            self._vector_call("read", lambda: _one(addr, destination()), transfer, mem_type)
+            self._read_vector(Operation.READ, lambda: _one(addr, destination()), transfer, mem_type)
         return result.getvalue()
 
     def read_into(
@@ -129,19 +213,25 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Fill `buffer` from one piece."""
+        """Fill a writable, C-contiguous `buffer` with the bytes at `addr`.
+
+        `File` explains the keywords and the errors.
+        """
         if transfer != _INDEPENDENT:
-            self._vector_call("read", lambda: _one(addr, buffer), transfer, mem_type)
+            self._read_vector(Operation.READ, lambda: _one(addr, buffer), transfer, mem_type)
             return
-        self._require_open()
+        if not self._life.can_read:
+            self._life.refuse()
         context = self._independent.get(mem_type) or self._context(transfer, mem_type)
         addr, view = operator.index(addr), flat(buffer, writable=True)
         if view:
             check_range(addr, len(view), self._eoa)
             try:
-                self._handle.read_fully(addr, view, context)
+                count = self._handle.read(addr, view, context)
+                if count != len(view) or (self._extent.may_pad and not view[-1]):
+                    self._extent.complete_read(addr, view, count, context)
             except OSError as error:
-                self._name(error)
+                self._life.note(error)
                 raise
 
     def write(
@@ -152,19 +242,23 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Write one piece."""
+        """Store the bytes of a C-contiguous buffer at `addr`.
+
+        `File` explains the keywords and the errors.
+        """
         if transfer != _INDEPENDENT:
-            self._vector_call("write", lambda: _one(addr, data), transfer, mem_type)
+            self._write_vector(Operation.WRITE, lambda: _one(addr, data), transfer, mem_type)
             return
         try:
-            self._require_open(writing=True)
+            if not self._life.can_write:
+                self._life.refuse()
             context = self._independent.get(mem_type) or self._context(transfer, mem_type)
             addr, view = operator.index(addr), flat(data)
             if view:
                 check_range(addr, len(view), self._eoa)
                 self._handle.write_fully(addr, view, context)
         except BaseException as error:
-            self._name(error, writing=True)
+            self._life.note(error, writing=True)
             raise
 
     def read_vector(
@@ -174,8 +268,14 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Read many pieces."""
-        self._vector_call("read_vector", lambda: vector, transfer, mem_type)
+        """Fill the pieces of a `Vector`. `File` explains the keywords and the other errors.
+
+        Raises
+        ------
+        OverlapError
+            If two pieces overlap in memory.
+        """
+        self._read_vector(Operation.READ_VECTOR, lambda: vector, transfer, mem_type)
 
     def write_vector(
         self,
@@ -184,8 +284,14 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Write many pieces, which may not overlap."""
-        self._vector_call("write_vector", lambda: vector, transfer, mem_type)
+        """Store the pieces of a `Vector`. `File` explains the keywords and the other errors.
+
+        Raises
+        ------
+        OverlapError
+            If two pieces overlap in the file.
+        """
+        self._write_vector(Operation.WRITE_VECTOR, lambda: vector, transfer, mem_type)
 
     def read_selection(
         self,
@@ -193,10 +299,24 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Read parts of arrays."""
-        self._selection_call(
-            "read", lambda: checked_parts(parts, self._eoa, reading=True), transfer, mem_type
-        )
+        """Read parts of stored arrays, each a `Part` or what its `pieces()` returns.
+
+        `File` explains the keywords and the other errors.
+
+        Raises
+        ------
+        OverlapError
+            If two parts overlap in memory.
+        """
+
+        def check() -> Sequence[Pieces]:
+            return self._extent.stored_part(checked_parts(parts, self._eoa, reading=True))
+
+        def move(request: Sequence[Pieces], context: Context) -> None:
+            self._handle.read_selection(request, context)
+            self._extent.check_request(request)
+
+        self._transfer(Operation.READ_SELECTION, check, move, transfer, mem_type, writing=False)
 
     def write_selection(
         self,
@@ -204,13 +324,35 @@ class File(Lifetime):
         transfer: Transfer | str = _INDEPENDENT,
         mem_type: MemType = _DEFAULT,
     ) -> None:
-        """Write parts of arrays, which may not overlap."""
-        self._selection_call(
-            "write", lambda: checked_parts(parts, self._eoa, reading=False), transfer, mem_type
-        )
+        """Write parts of stored arrays, each a `Part` or what its `pieces()` returns.
+
+        `File` explains the keywords and the other errors.
+
+        Raises
+        ------
+        OverlapError
+            If two parts overlap in the file.
+
+        Examples
+        --------
+        >>> mine = vfd.Selection((100, comm.size))[:, comm.rank]
+        >>> f.write_selection(vfd.Part(addr, mine, np.ones(100)), transfer="collective")
+        """
+
+        def check() -> Sequence[Pieces]:
+            return checked_parts(parts, self._eoa, reading=False)
+
+        move = self._handle.write_selection
+        self._transfer(Operation.WRITE_SELECTION, check, move, transfer, mem_type, writing=True)
 
     def read_same(self, addr: int, size: int, *, mem_type: MemType = _DEFAULT) -> bytes:
-        """Collective: one rank reads, and all get the bytes."""
+        """Collective: one rank reads the `size` bytes at `addr`, and all get them.
+
+        Raises
+        ------
+        MismatchError
+            If the ranks ask for different bytes.
+        """
         self._require_open()
         with self._team.step("read_same"):
             piece = operator.index(addr) if size else 0, operator.index(size)
@@ -218,9 +360,15 @@ class File(Lifetime):
         return self._team.from_first("read_same", lambda: self.read(*piece, mem_type=mem_type))
 
     def write_same(self, addr: int, data: Any, *, mem_type: MemType = _DEFAULT) -> None:
-        """Collective: all ranks pass the same bytes, and one writes them."""
+        """Collective: all ranks pass the same bytes, and one stores them at `addr`.
+
+        Raises
+        ------
+        MismatchError
+            If the ranks pass different bytes or addresses.
+        """
         self._require_open()
-        with self._naming(writing=True):
+        with self._life.noting(writing=True):
             with self._team.step("write_same"):
                 view = flat(data)
                 addr = operator.index(addr) if view else 0
@@ -228,57 +376,55 @@ class File(Lifetime):
                 self._team.same("write_same", f"{len(view)} bytes at {addr}, CRC {crc32(view):x}")
             self._team.from_first("write_same", lambda: self.write(addr, view, mem_type=mem_type))
 
-    def _vector_call(
-        self, name: str, given: Callable[[], Vector], transfer: Transfer | str, mem_type: MemType
-    ) -> None:
-        reading = name.startswith("read")
+    def as_io(self) -> io.RawIOBase:
+        """Return the file as a seekable binary stream that ends at `eoa`.
 
+        In one process its writes raise `eoa`. Closing the stream leaves the file open.
+        """
+        self._require_open()
+        return Stream(self, grows=self._team.size == 1)
+
+    def _read_vector(
+        self, call: Operation, given: Callable[[], Vector], transfer: Transfer | str, kind: MemType
+    ) -> None:
         def check() -> Vector:
-            vector = checked_vector(given(), self._eoa, reading=reading)
-            if reading and vector.count:
-                stored = [pieces._spelled_out() for pieces in self._zero_the_unstored([vector])]
-                return Vector._merged(stored) if stored else vector[:0]
-            return vector
+            vector = checked_vector(given(), self._eoa, reading=True)
+            return as_vector(self._extent.stored_part([vector])) if vector.count else vector
 
-        move = self._handle.read_vector if reading else self._handle.write_vector
-        self._transfer(name, check, move, transfer, mem_type)
+        def move(vector: Vector, context: Context) -> None:
+            self._handle.read_vector(vector, context)
+            self._extent.check_request([vector] if vector.count else [])
 
-    def _selection_call(
-        self,
-        direction: str,
-        checked: Callable[[], Sequence[Pieces]],
-        transfer: Transfer | str,
-        mem_type: MemType,
+        self._transfer(call, check, move, transfer, kind, writing=False)
+
+    def _write_vector(
+        self, call: Operation, given: Callable[[], Vector], transfer: Transfer | str, kind: MemType
     ) -> None:
-        reading = direction == "read"
-        self._transfer(
-            f"{direction}_selection",
-            (lambda: self._zero_the_unstored(checked())) if reading else checked,
-            self._handle.read_selection if reading else self._handle.write_selection,
-            transfer,
-            mem_type,
-        )
+        def check() -> Vector:
+            return checked_vector(given(), self._eoa, reading=False)
+
+        self._transfer(call, check, self._handle.write_vector, transfer, kind, writing=True)
 
     def _transfer(
         self,
-        name: str,
+        call: Operation,
         check: Callable[[], T],
         move: Callable[[T, Context], None],
         transfer: Transfer | str,
         mem_type: MemType,
+        *,
+        writing: bool,
     ) -> None:
         self._require_open()
-        writing = name.startswith("write")
-        with self._naming(writing=writing):
+        with self._life.noting(writing=writing):
             transfer = Transfer(transfer)
-        if transfer is _INDEPENDENT:
-            with self._naming(writing=writing):
+            if transfer is _INDEPENDENT:
                 self._require_open(writing=writing)
                 context = self._context(transfer, mem_type)
                 if request := check():
                     move(request, context)
-            return
-        name = f"{name} ({transfer})"
+                return
+        name = f"{call} ({transfer})"
         # No rank moves a byte until every rank's request has passed.
         with self._collective(name, writing=writing):
             self._require_open(writing=writing)
@@ -286,41 +432,166 @@ class File(Lifetime):
         with self._collective(f"the end of {name}", writing=writing):
             move(request, context)
 
-    def _zero_the_unstored(self, request: Sequence[Pieces]) -> Sequence[Pieces]:
-        """Give zeros for what lies past the end of the file, and return the rest."""
-        if not request or (stop := bounds(request)[1]) <= self._stored:
-            return request
-        size = self._stored = self._handle.size()
-        for pieces in clip(request, size, stop):
-            pieces._zero()
-        return clip(request, 0, size)
-
     def _context(self, transfer: Transfer | str, mem_type: MemType) -> Context:
         return self._contexts[Transfer(transfer), MemType(mem_type)]
 
-    def as_io(self) -> io.RawIOBase:
-        """The file as a seekable binary stream. In one process its writes raise `eoa`."""
-        self._require_open()
-        return Stream(self, grows=self._team.size == 1)
+    def _require_open(self, *, writing: bool = False) -> None:
+        if not (self._life.can_write if writing else self._life.can_read):
+            self._life.refuse()
+
+    @contextmanager
+    def _collective(self, name: str, *, writing: bool = False) -> Iterator[None]:
+        with self._life.noting(writing=writing), self._team.step(name):
+            yield
 
     # The stored file
 
     def truncate(self) -> None:
-        """Collective: make `eof` equal `eoa`."""
+        """Collective: cut the stored file at `eoa`, or grow it to there with zeros."""
         self._require_open()
         with self._collective("truncate"):
             self._require_open(writing=True)
-        self._stored = 0
+        self._extent.forget()
         with self._collective("the end of truncate", writing=True):
             self._handle.truncate(self._eoa)
 
     def flush(self, *, sync: bool = True) -> None:
-        """Collective: what any rank wrote has reached the storage, and with `sync` is stable."""
+        """Collective: hand all that any rank has written to the storage.
+
+        Parameters
+        ----------
+        sync : bool
+            Also wait until it is stable, as `fsync` does.
+        """
         self._require_open()
         sync = bool(self._team.largest("flush", bool(sync))[0])
-        if self._mode != "r":
+        if self._life.can_write:
             with self._collective("the end of flush", writing=True):
                 self._handle.flush(sync)
+
+    # Closing
+
+    def close(self) -> None:
+        """Collective: grow a writable file to `eoa`, and close it. It does not sync.
+
+        A second call does nothing. A staged file is discarded, with a `RuntimeWarning`: call
+        `commit` to keep it, or `abort` to discard it quietly.
+        """
+        unintended = self.staged and self._life.state is State.OPEN
+        self._life.close(self._finish)
+        if unintended:
+            text = f"the staged file {self.path!r} was closed without commit(), and is discarded"
+            warnings.warn(f"{text}; call abort() if that is meant", RuntimeWarning, stacklevel=2)
+
+    def commit(self) -> None:
+        """Collective: put a staged file in its place, synced, and close it.
+
+        If a write to it has failed on any rank, it is discarded, and that error is raised.
+
+        Raises
+        ------
+        io.UnsupportedOperation
+            If the file is not staged.
+        """
+        self._require_open()
+        if not self.staged:
+            raise io.UnsupportedOperation("only a file opened with staged=True has a commit")
+        self._life.close(self._finish, publish=True)
+
+    def abort(self) -> None:
+        """Collective: close without finishing. A staged file is discarded.
+
+        The file is not grown to `eoa`, and the `before_close` work does not run. It works after a
+        `MismatchError`, and a second call does nothing.
+        """
+        self._life.abort()
+
+    def before_close(self, work: Callable[[], None]) -> None:
+        """Have `work()` run on all ranks as the file closes, once they are known to agree.
+
+        It is for a format's last writes. It does not run for a reader, nor when the file is
+        aborted or discarded, nor when only some ranks leave it by an exception.
+        """
+        self._last_work = work
+
+    def at_exit(self, closer: Callable[[BaseException | None], None]) -> None:
+        """Have `closer` close the file if it is still open at exit, for a format that sits on it.
+
+        It is given the exception that is ending the program, or None.
+        """
+        self._closer = closer
+
+    def __enter__(self) -> Self:
+        self._require_open()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self._life.close(self._finish, publish=self.staged)
+        else:
+            self._life.leave(error, self._finish)
+
+    def __del__(self) -> None:
+        if self._team.comm is None and self._process == os.getpid():
+            self.close()
+
+    def _close_at_exit(self, error: BaseException | None) -> None:
+        if self._closer is not None:
+            self._closer(error)
+        if error is None:
+            self.close()
+        else:
+            self._life.leave(error, self._finish)
+
+    def _finish(self) -> bool:
+        """Collective: the last writes. Returns whether the file has any data."""
+        if self._last_work is not None:
+            with self._collective("close: the last work"):
+                self._last_work()
+
+        def is_short() -> list[int]:
+            self._life.require_whole()
+            return [self._team.rank == 0 and self._handle.size() < self._eoa]
+
+        with self._life.noting():
+            (short,) = self._team.largest_of("close: the size", is_short)
+        if short:
+            with self._collective("close: growing"):
+                self._handle.truncate(self._eoa)
+        if self.staged:
+            with self._collective("commit: syncing"):
+                self._handle.flush(True)
+        return self._eoa > 0
+
+    # What vfd.h5 still uses in place of the public names.
+
+    @property
+    def _staged(self) -> bool:
+        return self.staged
+
+    def _move_eoa(self, eoa: int) -> None:
+        self._team.record(eoa)
+        self._eoa = eoa
+
+    def _selection_call(self, direction: str, checked: Any, transfer: Any, kind: Any) -> None:
+        if direction == "read":
+            self.read_selection(*checked(), transfer=transfer, mem_type=kind)
+            return
+        move = self._handle.write_selection
+        self._transfer(Operation.WRITE_SELECTION, checked, move, transfer, kind, writing=True)
+
+    def _leave(self, error: BaseException, first: Callable[[], None]) -> None:
+        self._last_work = first
+        self._life.leave(error, self._finish)
+
+    def _close(self, *, publish: bool, first: Callable[[], None]) -> None:
+        self._last_work = first
+        self._life.close(self._finish, publish=publish)
 
 
 def _one(addr: int, buffer: Any) -> Vector:

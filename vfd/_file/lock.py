@@ -1,4 +1,10 @@
-"""The writer's `flock` on a path."""
+"""The writer's `flock` on a path.
+
+On some systems (NFS, SMB, macOS) a `flock` also counts as a lock on every byte. MPI-IO's own
+byte-range locks would wait for it for ever, and SMB refuses I/O through any other descriptor. So
+each lock is tried out once it is taken. If it is in the way, it moves to an empty file beside the
+data, `.NAME.vfd-lock`, which every writer looks for first.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +12,8 @@ import errno
 import fcntl
 import os
 from contextlib import suppress
+
+from vfd._file.paths import beside, resolved
 
 # What file systems without locks answer. 524 is the kernel's own ENOTSUPP, from Lustre.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}
@@ -16,34 +24,64 @@ class Lock:
 
     def __init__(self, path: str, mode: str, *, wanted: bool = True) -> None:
         self.path = path
-        while True:
-            self._fd, self.created = _open(path, mode)
-            try:
-                self.held = wanted and _flock(self._fd, path, mode)
-            except BaseException:
-                os.close(self._fd)
-                raise
-            # Its last holder may have replaced or removed it just before letting go.
-            if self.is_at(path):
-                return
-            os.close(self._fd)
+        self._fd = self._aside_fd = -1
+        self._aside = beside(resolved(path), "lock")
+        try:
+            # A live writer's I/O must not meet our lock even for an instant, so its file is first.
+            found = wanted and mode != "x" and self._lock_aside("r+")
+            self._fd, self.created, self.held = _locked(path, mode, path, wanted=wanted)
+            if self.held and _blocks_byte_ranges(path):
+                self.held = found or self._lock_aside("w")
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
+        except BaseException:
+            self.release()
+            raise
+
+    def _lock_aside(self, mode: str) -> bool:
+        try:
+            self._aside_fd, _, held = _locked(self._aside, mode, self.path, wanted=True)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            return False
+        return held
 
     def is_at(self, path: str) -> bool:
-        try:
-            return os.path.samestat(os.fstat(self._fd), os.stat(path))
-        except FileNotFoundError:
-            return False
+        return _is_at(self._fd, path)
 
     def sync(self) -> None:
         os.fsync(self._fd)
 
     def release(self) -> None:
-        if self._fd < 0:
-            return
-        fd, self._fd = self._fd, -1
-        with suppress(OSError):
-            fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep it through a close.
+        if self._aside_fd >= 0:
+            with suppress(OSError):
+                os.unlink(self._aside)
+        fds, self._fd, self._aside_fd = (self._fd, self._aside_fd), -1, -1
+        for fd in fds:
+            if fd >= 0:
+                with suppress(OSError):
+                    fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep it through a close.
+                os.close(fd)
+
+
+def _locked(path: str, mode: str, shown: str, *, wanted: bool) -> tuple[int, bool, bool]:
+    """Returns a descriptor, whether the file was created, and whether it is locked."""
+    while True:
+        fd, created = _open(path, mode)
+        try:
+            held = wanted and _flock(fd, shown, mode)
+            # Its last holder may have replaced or removed it just before letting go.
+            if _is_at(fd, path):
+                return fd, created, held
+        except BaseException:
+            os.close(fd)
+            raise
         os.close(fd)
+
+
+def _is_at(fd: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), os.stat(path))
+    except FileNotFoundError:
+        return False
 
 
 def _open(path: str, mode: str) -> tuple[int, bool]:
@@ -69,3 +107,18 @@ def _flock(fd: int, path: str, mode: str) -> bool:
             return False
         raise
     return True
+
+
+def _blocks_byte_ranges(path: str) -> bool:
+    """Whether a byte of the locked file is denied to a second descriptor."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return False
+    try:
+        fcntl.lockf(fd, fcntl.LOCK_SH | fcntl.LOCK_NB, 1)
+    except OSError as error:
+        return error.errno in (errno.EAGAIN, errno.EACCES)
+    finally:
+        os.close(fd)  # This drops the byte's lock.
+    return False

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import errno
-import io
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from vfd._driver import claims as _claims
-from vfd._driver.driver import Access, Driver, OpenRequest
-from vfd._driver.handle import Handle
-from vfd._driver.registry import get_driver
+from vfd._driver import claims
+from vfd._driver.claims import Sweeper
+from vfd._driver.driver import Access, Driver
+from vfd._driver.registry import named as named
+from vfd._driver.wrapper import Wrapper, chain, core_of, local_file
 from vfd._errors import OptionError
 from vfd._file.file import File
 from vfd._file.lock import Lock
-from vfd._file.reservation import Reservation
+from vfd._file.reservation import sweep
 from vfd._file.staging import clear_remains
-from vfd._ranks.team import Team, together
+from vfd._file.storage import Intent, attach, chosen
+from vfd._ranks.owned import OwnedTeam, together
+from vfd._ranks.team import Team
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 _MODES = {"r": "r", "r+": "r+", "w": "w", "x": "x", "w-": "x", "a": "a"}
-_MOST_REPLACEMENTS = 20
 
 
 def open(
@@ -39,131 +38,90 @@ def open(
     staged: bool = False,
     locking: bool = True,
 ) -> File:
-    """Open a file. The modes are h5py's: r, r+, w, x (or w-) and a. With `comm`, collective."""
-    team = Team(comm)
+    """Open a file, and return it as a `File`.
+
+    Parameters
+    ----------
+    path : str, bytes or path-like
+    mode : str
+        As in h5py: "r" reads, "r+" also writes, "w" creates or empties, "x" (or "w-") creates
+        only, and "a" is "r+" if the file exists and "x" if not.
+    driver : Driver or str, optional
+        By default the driver that recognises the file, or else posix, or mpio with `comm`.
+    comm : mpi4py.MPI.Intracomm, optional
+        The ranks that share the file. The call is then collective.
+    staged : bool
+        For modes w and x: the path shows the old file, whole, until `File.commit` or a clean exit
+        from `with`, and then the new one.
+    locking : bool
+        Whether a writer keeps other writers out. Readers take no lock.
+
+    Raises
+    ------
+    FileNotFoundError, FileExistsError
+        As the mode asks.
+    BlockingIOError
+        If another writer has the file open.
+    OptionError
+        If an argument is bad, or asks for more than the driver can do.
+    DamagedError
+        If the stored files are incomplete or contradict each other.
+
+    Examples
+    --------
+    >>> with vfd.open("checkpoint", "w", staged=True) as f:
+    ...     f.write(f.allocate(3), b"new")
+    """
+    team = OwnedTeam(comm)
     try:
-        with team.step("open"):
-            name, given = os.fsdecode(path), named(driver)
-            if mode not in _MODES:
-                raise OptionError(f"invalid mode {mode!r}; use one of {', '.join(_MODES)}")
-            if staged and _MODES[mode] not in ("w", "x"):
-                raise OptionError(f"staged=True replaces a whole file: use mode w or x, not {mode}")
-        mode, core = _MODES[mode], given and given._core()
-        team.same("open", (os.path.abspath(name), mode, core and core.name, bool(staged)))
-        if mode in ("r", "r+", "a"):
-            with suppress(FileNotFoundError) if mode == "a" else nullcontext():
-                return _open_existing(name, "r" if mode == "r" else "r+", given, team, locking)
-        return _open(name, "x" if mode == "a" else mode, given, team, staged, locking, tuple)
-    except BaseException:
-        team._free()
-        raise
-
-
-def _open_existing(path: str, mode: str, given: Driver | None, team: Team, locking: bool) -> File:
-    """Start again if a staged writer replaces the file meanwhile: it could be half of each."""
-
-    def inode() -> int | None:
-        with suppress(OSError):
-            return os.stat(path).st_ino if team.rank == 0 else None
-        return None
-
-    def require_the_same() -> None:
-        if inode() != before:
-            raise OSError(errno.ESTALE, "the file was replaced while it was being opened", path)
-
-    tries = _MOST_REPLACEMENTS
-    while True:
-        before, tries = inode(), tries - 1
         try:
-            return _open(path, mode, given, team, False, locking, require_the_same)
-        except OSError:
-            if not (tries and team.largest("open: whether to try again", inode() != before)[0]):
-                raise
-
-
-def _open(
-    path: str,
-    mode: str,
-    given: Driver | None,
-    team: Team,
-    staged: bool,
-    locking: bool,
-    confirm: Callable[[], object],
-) -> File:
-    driver = _chosen(path, given, team, existing=mode in ("r", "r+"))
-    request = OpenRequest(
-        path, mode, team=team if driver.capabilities.parallel else Team(), locking=locking
-    )
-    with team.step("open: the driver"):
-        _require_capabilities(driver, mode, team, staged)
-        driver.check(request)
-    reservation = Reservation()
-    handle: Handle | None = None
-    try:
-        location, driver_mode, locked, staged_for = team.from_first(
-            "open: the lock",
-            lambda: reservation.take(path, mode, driver, staged=staged, locking=locking),
-        )
-        request = replace(
-            request, path=location, mode=driver_mode, locked=locked, staged_for=staged_for
-        )
-        with team.step("open: the handle"):
-            handle = driver.open(request)
-        with team.step("open: the size"):
-            size = handle.size() if team.rank == 0 else 0
-            confirm()
-        size = team._broadcast(size, 0)
-    except Exception:
-        # A step, so that ranks without a handle meet those whose close is collective.
-        with suppress(Exception), team.step("open: giving up"):
-            if handle is not None:
-                handle.close()
-        with suppress(Exception), team.step("open: cleaning up"):
-            reservation.undo(driver)
+            intent = _checked(path, mode, driver, staged, locking)
+        except Exception as error:
+            team.meet("open", error=error)
+            raise
+        if team.size > 1:
+            core = core_of(intent.driver)
+            where = os.path.abspath(intent.path), intent.mode, core and core.name
+            team.same("open", (*where, intent.staged))
+        if intent.mode == "a":
+            with suppress(FileNotFoundError):
+                return File(attach(replace(intent, mode="r+"), team))
+            intent = replace(intent, mode="x")
+        return File(attach(intent, team))
+    except BaseException:
+        team.free()
         raise
-    return File(path, mode, driver, handle, team, reservation, size, staged=bool(staged))
 
 
-def named(driver: Driver | str | None) -> Driver | None:
-    return driver if driver is None or isinstance(driver, Driver) else get_driver(driver)
-
-
-def _chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> Driver:
-    """The driver to use: the one that was named, or that recognises the file, or the default."""
-    core = given and given._core()
-
-    def ask() -> str | None:
-        if core is not None:
-            _claims.refuse_foreign(path, core)
-            return None
-        owner = _claims.owner(path)
-        return owner.name if owner else None
-
-    claimed = team.from_first("which driver", ask) if existing else None
-
-    def choose() -> Driver:
-        return get_driver(claimed or ("posix" if team.comm is None else "mpio"))
-
-    return choose() if given is None else given._completed(choose)
-
-
-def _require_capabilities(driver: Driver, mode: str, team: Team, staged: bool) -> None:
-    able = driver.capabilities
-    if team.size > 1 and not able.parallel:
-        raise OptionError(
-            f"the {driver.name} driver works in one process only; leave out comm, "
-            "or use mpio, posix or subfiling"
-        )
-    if mode != "r" and not able.writable:
-        raise io.UnsupportedOperation(f"the {driver.name} driver is read-only; use mode r")
-    if staged and not able.staged:
-        raise OptionError(f"the {driver.name} driver cannot stage a file; leave out staged=True")
+def _checked(
+    path: Path, mode: str, driver: Driver | str | None, staged: bool, locking: bool
+) -> Intent:
+    name, given = os.fsdecode(path), named(driver)
+    core_of(given)  # A wrapper's inner driver may be misspelt.
+    if mode not in _MODES:
+        raise OptionError(f"invalid mode {mode!r}; use one of {', '.join(_MODES)}")
+    if staged and _MODES[mode] not in ("w", "x"):
+        raise OptionError(f"staged=True replaces a whole file: use mode w or x, not {mode}")
+    return Intent(name, _MODES[mode], given, bool(staged), locking)
 
 
 def access(
     path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
 ) -> Access:
-    """Whether a file exists, and may be read and written. With `comm`, rank 0 looks for all."""
+    """Tell whether a file exists, and may be read and written.
+
+    Parameters
+    ----------
+    path, driver
+        As for `vfd.open`.
+    comm : mpi4py.MPI.Intracomm, optional
+        The call is then collective, and rank 0 looks for all.
+
+    Returns
+    -------
+    Access
+        With the fields `exists`, `readable` and `writable`.
+    """
     with together(comm) as team:
         return team.from_first("access", lambda: driver_of(path, driver).access(os.fsdecode(path)))
 
@@ -171,24 +129,51 @@ def access(
 def delete(
     path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
 ) -> None:
-    """Remove every file of it, unless a writer has it open. With `comm`, rank 0 does so."""
+    """Remove a file, with all the files that its driver keeps for it.
+
+    Parameters
+    ----------
+    path, driver
+        As for `vfd.open`.
+    comm : mpi4py.MPI.Intracomm, optional
+        The call is then collective, and also reaches files on the other ranks' own disks.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no such file.
+    BlockingIOError
+        If a writer has it open.
+    """
     with together(comm) as team:
-        team.from_first("delete", lambda: _delete(os.fsdecode(path), driver_of(path, driver)))
+        left = team.from_first(
+            "delete", lambda: _delete(os.fsdecode(path), driver_of(path, driver))
+        )
+        sweep(team, left)
 
 
 def driver_of(path: Path, driver: Driver | str | None) -> Driver:
     """The driver that would read `path` in one process."""
-    return _chosen(os.fsdecode(path), named(driver), Team(), existing=True)
+    return chosen(os.fsdecode(path), named(driver), Team(), existing=True)
 
 
-def _delete(path: str, driver: Driver) -> None:
-    local, core = driver.local_path(path), driver._core()
-    assert core is not None
+def _delete(path: str, driver: Driver) -> list[Sweeper]:
+    local, sweepers = local_file(driver, path), []
     with ExitStack() as stack:
         if local is not None and driver.capabilities.locking:
             if os.access(local, os.R_OK):
                 stack.callback(Lock(local, "r").release)
-            clear_remains(local, core, locking=True)
-        if local == path and not os.path.islink(path) and not core.recognises(path):
-            _claims.clear(path, core)  # What a driver still keeps for data that replaced its stub.
+            sweepers += clear_remains(local, driver, locking=True)
+        if local == path and os.path.islink(path):  # Only the link goes.
+            driver.delete(path)
+            return sweepers
+        owners = [owner for owner in claims.claims(path, driver) if owner in chain(driver)]
+        wrappers = [owner for owner in owners if isinstance(owner, Wrapper)]
+        sides = [file for wrapper in wrappers for file in claims.side_files(wrapper, path)]
+        sweepers += claims.sweepers(owners, path)
+        if local == path and not owners:
+            # What a driver still keeps for data that replaced its stub.
+            sweepers += claims.clear(path, driver)
         driver.delete(path)
+        claims.remove(sides)
+    return sweepers

@@ -1,32 +1,41 @@
-"""Replacing a file in one step: write a temporary beside it, then rename."""
+"""Replacing a local file in one step: write a temporary beside it, then rename."""
 
 from __future__ import annotations
 
 import errno
 import os
 import stat
-import zlib
 from contextlib import suppress
 
-from vfd._driver import claims as _claims
+from vfd._driver import claims
+from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Driver
+from vfd._driver.wrapper import Wrapper, chain, core_of
+from vfd._errors import OptionError, logged
 from vfd._file.lock import Lock
+from vfd._file.paths import UNSUPPORTED, beside, copy_permissions, sync_folder
 
 
 class Stage:
-    """The temporary of one staged file. Rank 0 has it."""
+    """The temporary of one staged file. Rank 0 has it.
 
-    def __init__(self, path: str, mode: str, driver: Driver, *, locking: bool) -> None:
+    What the other ranks must help to remove is added to the list `sweepers`.
+    """
+
+    def __init__(
+        self, path: str, mode: str, driver: Driver, sweepers: list[Sweeper], *, locking: bool
+    ) -> None:
         # realpath would make sense of "file/" and "missing/../file", which open() does not.
         os.stat(os.path.join(os.path.dirname(path), os.curdir))
         self.target = os.path.realpath(path)
-        self.path = _beside(self.target, "new")
+        self.path = beside(self.target, "new")
         self._replaces, self._driver, self._locking = mode == "w", driver, locking
+        self._sweepers = sweepers
         if not self._replaces and os.path.lexists(path):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
         self._old = self._lock_target()
         try:
-            clear_remains(self.target, driver, locking=locking)
+            sweepers += clear_remains(self.target, driver, locking=locking)
             self._new = Lock(self.path, "x", wanted=locking)
         except BaseException as error:
             if isinstance(error, OSError) and error.filename == self.path:
@@ -35,7 +44,12 @@ class Stage:
                 self._old.release()
             raise
         self.locked = self._new.held
-        self._copy_permissions([self.path], also=stat.S_IRUSR | stat.S_IWUSR)
+        try:
+            copy_permissions(self.target, [self.path], also=stat.S_IRUSR | stat.S_IWUSR)
+        except BaseException:
+            self.discard()
+            self.release()
+            raise
 
     def _lock_target(self) -> Lock | None:
         try:
@@ -47,94 +61,110 @@ class Stage:
             raise OSError(errno.EINVAL, "only a regular file can be staged", self.target)
         return lock
 
-    def _copy_permissions(self, files: list[str], also: int = 0) -> None:
-        with suppress(FileNotFoundError):
-            old = os.stat(self.target)
-            for file in files:
-                for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-                    with suppress(OSError):  # Giving a file away takes privileges.
-                        os.chown(file, *owner)
-                os.chmod(file, stat.S_IMODE(old.st_mode) | also)
-
-    def publish(self) -> None:
-        """Put the temporary, whose data is synced, in the target's place."""
+    def publish(self, *, has_data: bool, sync: bool = True) -> None:
+        """Put the temporary in the target's place. With `sync`, its data is synced already."""
         if not self._new.is_at(self.path):
             raise OSError(errno.ESTALE, "another writer removed the staged file", self.target)
-        files = self._driver.files(self.path)
-        self._copy_permissions(files)
-        self._new.sync()
+        core = core_of(self._driver) or self._driver
+        files, sides = core.files(self.path), _side_files(self._driver, self.path)
+        if has_data and files == [self.path] and not os.path.getsize(self.path):
+            raise OptionError(
+                f"the {core.name} driver stored nothing in the staged file. If its paths are not "
+                "local files, it must return None from local_path, and stage in Handle.commit"
+            )
+        copy_permissions(self.target, files + sides)
         folder = os.path.dirname(self.target)
-        for other in {os.path.dirname(file) for file in files if file != self.path}:
-            _sync_folder(other)
-        if not self._replaces:
+        if sync:
+            self._new.sync()
+            for other in {os.path.dirname(file) for file in files if file != self.path}:
+                sync_folder(other)
+        old = self._replace() if self._replaces else self._create()
+        placed = [self._place(side) for side in sides]
+        if sync:
+            sync_folder(folder)
+        if old:
+            stale = [file for file in old if file not in placed]
+            claims.remove([beside(self.target, "old"), *stale])
+
+    def _create(self) -> list[str]:
+        try:
             os.link(self.path, self.target)  # Unlike a rename, this never replaces.
+        except OSError as error:
+            if error.errno not in UNSUPPORTED:
+                raise
+            # Without hard links, take the name first: the rename then replaces only our own file.
+            os.close(os.open(self.target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            os.replace(self.path, self.target)
+        else:
             os.unlink(self.path)
-            _sync_folder(folder)
-            return
+        return []
+
+    def _replace(self) -> list[str]:
+        """Returns the old file's other files, which are still to be removed."""
         self._old = self._old or self._lock_target()
-        others = self._old_companions()
+        owners = claims.claims(self.target, self._driver) if self._old else []
+        others: list[str] = []
+        for owner in owners:
+            # A damaged set must not keep its replacement out.
+            with logged(f"listing the old files of {self.target!r}"):
+                others += claims.companions(owner, self.target)
+        sweepers = claims.sweepers(owners, self.target)
         if others:
             # If we die after the rename, this link leads the next writer to the old files.
             with suppress(OSError):
-                os.link(self.target, _beside(self.target, "old"))
+                os.link(self.target, beside(self.target, "old"))
         os.replace(self.path, self.target)
-        _sync_folder(folder)
-        for file in [*reversed(others), _beside(self.target, "old")]:
-            with suppress(FileNotFoundError):
-                os.unlink(file)
+        self._sweepers += sweepers
+        return others
 
-    def _old_companions(self) -> list[str]:
-        """The old file's other files. A damaged set must not keep its replacement out."""
-        with suppress(OSError):
-            if self._old and (owner := _claims.owner(self.target, self._driver)):
-                return [file for file in owner.files(self.target) if file != self.target]
-        return []
+    def _place(self, side: str) -> str:
+        """Give a wrapper's side file the name that goes with the target."""
+        folder, name = os.path.split(side)
+        name = name.replace(os.path.basename(self.path), os.path.basename(self.target))
+        os.replace(side, placed := os.path.join(folder, name))
+        return placed
+
+    def discard(self) -> None:
+        """Remove the temporary, unless it was published."""
+        if self._new.is_at(self.path):
+            self._sweepers += _remove(self.path, self.target, self._driver)
 
     def release(self) -> None:
-        """Let go, and discard the temporary unless it was published."""
         try:
-            if self._new.is_at(self.path):
-                _remove(self.path, self.target, self._driver)
-        finally:
             self._new.release()
+        finally:
             if self._old:
                 self._old.release()
 
 
-def clear_remains(path: str, driver: Driver, *, locking: bool) -> None:
+def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
     """Remove what a killed staged writer left. Raises if that writer is alive."""
-    target = os.path.realpath(path)
-    for remains in (_beside(target, "new"), _beside(target, "old")):
+    target, sweepers = os.path.realpath(path), []
+    for remains in (beside(target, "new"), beside(target, "old")):
         if os.path.lexists(remains):
             # A second name of the target itself would meet our own lock.
             lock = Lock(remains, "r", wanted=locking and not _same_file(remains, target))
             try:
-                _remove(remains, target, driver)
+                sweepers += _remove(remains, target, driver)
             finally:
                 lock.release()
+    return sweepers
 
 
-def _remove(remains: str, target: str, driver: Driver) -> None:
+def _side_files(driver: Driver, temporary: str) -> list[str]:
+    """The files that the wrappers have named after the temporary."""
+    wrappers = [layer for layer in chain(driver) if isinstance(layer, Wrapper)]
+    found = [file for wrapper in wrappers for file in claims.side_files(wrapper, temporary)]
+    return [file for file in found if os.path.basename(temporary) in os.path.basename(file)]
+
+
+def _remove(remains: str, target: str, driver: Driver) -> list[Sweeper]:
+    sides, sweepers = _side_files(driver, remains), []
     if not _same_file(remains, target) and not os.path.islink(remains):
-        _claims.clear(remains, driver)
-    with suppress(FileNotFoundError):
-        os.unlink(remains)
+        sweepers = claims.clear(remains, driver)
+    claims.remove([remains, *sides])
+    return sweepers
 
 
 def _same_file(one: str, other: str) -> bool:
     return os.path.exists(other) and os.path.samefile(one, other)
-
-
-def _beside(target: str, age: str) -> str:
-    folder, name = os.path.split(target)
-    if len(os.fsencode(name)) > 200:  # Leave room for the suffix.
-        name = f"{name[:48]}{zlib.crc32(os.fsencode(name)):08x}"
-    return os.path.join(folder, f".{name}.vfd-{age}")
-
-
-def _sync_folder(folder: str) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)

@@ -4,18 +4,31 @@ from __future__ import annotations
 
 import io
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from vfd._request.buffers import flat
 
-if TYPE_CHECKING:
-    from vfd._file.file import File
+_FIRST_GUESS = 256  # At the length of a line.
+
+
+class _File(Protocol):
+    """What a stream uses of a `vfd.File`."""
+
+    @property
+    def mode(self) -> str: ...
+    @property
+    def eoa(self) -> int: ...
+    def set_eoa(self, eoa: int) -> None: ...
+    def read(self, addr: int, size: int) -> bytes: ...
+    def read_into(self, addr: int, buffer: Any) -> None: ...
+    def write(self, addr: int, data: Any) -> None: ...
+    def truncate(self) -> None: ...
 
 
 class Stream(io.RawIOBase):
     """It ends at `eoa`. Closing it leaves the file open."""
 
-    def __init__(self, file: File, *, grows: bool) -> None:
+    def __init__(self, file: _File, *, grows: bool) -> None:
         self._file, self._grows, self._position = file, grows, 0
 
     def _require_open(self) -> None:
@@ -55,6 +68,21 @@ class Stream(io.RawIOBase):
         data = self._file.read(self._position, max(0, self._file.eoa - self._position))
         self._position += len(data)
         return data
+
+    def readline(self, size: int | None = -1, /) -> bytes:
+        """Read in blocks, and keep none of them, since a write could put it out of date."""
+        self._require_open()
+        left = max(0, self._file.eoa - self._position)
+        if size is not None and size >= 0:
+            left = min(left, size)
+        line, guess = bytearray(), _FIRST_GUESS
+        while len(line) < left and not line.endswith(b"\n"):
+            block = bytearray(min(guess, left - len(line)))
+            self._file.read_into(self._position + len(line), block)
+            line += block[: block.find(b"\n") + 1 or None]
+            guess = min(4 * guess, 1 << 20)
+        self._position += len(line)
+        return bytes(line)
 
     def write(self, data: Any) -> int:
         self._require_open()

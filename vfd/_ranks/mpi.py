@@ -16,7 +16,13 @@ _yield_core = ctypes.CDLL(None).sched_yield
 
 
 def load_mpi() -> ModuleType:
-    """Import `mpi4py.MPI`, or say how to get an MPI library."""
+    """Import `mpi4py.MPI` and return it, which starts MPI if it is not running.
+
+    Raises
+    ------
+    ImportError
+        If there is no MPI library. The message says how to install one.
+    """
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

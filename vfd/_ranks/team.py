@@ -1,19 +1,21 @@
-"""How the ranks of one file agree: on the step they are in, and on who failed."""
+"""How the ranks of one file agree: on the step they are in, and on who failed.
+
+A *step* is a point at which all ranks meet. Each has a name, which the ranks compare. They also
+compare a *digest*: a running hash of everything that had to be the same on all of them.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeVar, cast, final
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from vfd._errors import MismatchError, RankError
 from vfd._ranks import exit as _exit
+from vfd._ranks.ballot import Ballot, Tally
+from vfd._ranks.errors import portable, restored
 from vfd._ranks.mpi import load_mpi, poll
 
 if TYPE_CHECKING:
@@ -21,40 +23,34 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_VALUES = 6
-_NOBODY = 2**62
 _STUCK_SECONDS = 300
 
 
-class Tally(NamedTuple):
-    """What all ranks learn from one exchange."""
-
-    same_step: bool
-    same_digest: bool
-    failed: int | None  # The lowest rank that brought an error.
-    left: int | None  # The lowest rank that is leaving by an exception.
-    all_left: bool
-    closing: bool  # Some ranks are closing the file and some are not.
-    values: list[int]
-
-
-@final
 class Team:
     """The ranks that share a file. Without a communicator it is one process, and needs no MPI.
 
-    Each of its collective methods is the same small exchange, so a rank in any of them meets a
-    rank in any other, and both raise. Begin with one before each stretch of raw MPI calls.
+    Get one from `File.team`, `OpenRequest.team` or `vfd.together`. All its collective methods send
+    the same small message, so a rank in any of them meets a rank in any other, and both raise
+    `MismatchError` instead of hanging. Call one before each stretch of raw MPI collectives.
+
+    Each takes a `name`, which all ranks must give alike, and which error messages quote.
+
+    Attributes
+    ----------
+    comm : mpi4py.MPI.Intracomm or None
+        The team's own duplicate of the caller's communicator.
+    rank, size : int
+        This process's rank in it, and the number of ranks. Without one they are 0 and 1.
     """
 
     def __init__(self, comm: MPI.Intracomm | None = None) -> None:
         self.comm: MPI.Intracomm | None = None
         self.rank, self.size = 0, 1
         self._digest = 0
-        self._diverged = False
-        self._exchanges = 0
-        self._journal: Callable[[], Sequence[str]] = tuple
-        self._other_causes = "they reached the same eoa by different calls"
-        self._on_breakup: Callable[[], None] = lambda: None
+        self._compares_digests = True
+        self._steps = 0
+        self._history: Callable[[], Sequence[str]] | None = None
+        self._otherwise = "they reached the same eoa by different calls"
         if comm is not None:
             self.comm = _duplicate(comm)
             self.rank, self.size = comm.rank, comm.size
@@ -63,11 +59,20 @@ class Team:
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """Run a block, then wait for all ranks. If any failed, all raise the lowest one's error."""
+        """Run a `with` block, then wait for all ranks.
+
+        If the block raised on any rank, all raise the error of the lowest such rank, with that
+        rank's number as its attribute `rank`.
+
+        Examples
+        --------
+        >>> with vfd.together(None) as team, team.step("checking"):
+        ...     assert team.rank < team.size
+        """
         try:
             yield
         except (Exception, SystemExit) as error:
-            if not self._shared(error):
+            if not self._raised_everywhere(error):
                 self._agree(name, error=error)
             raise
         self._agree(name)
@@ -77,48 +82,70 @@ class Team:
         self._agree(name)
 
     def record(self, *numbers: int) -> None:
-        """Add integers that must be the same on all ranks. The next step compares them."""
-        self._note(*numbers)
+        """Add integers that must be the same on all ranks.
+
+        It sends no message. The next step compares them, and raises `MismatchError` if they differ.
+        """
+        self._digest = hash((self._digest, *numbers)) >> 2
 
     def explain_with(self, history: Callable[[], Sequence[str]], otherwise: str) -> None:
-        """Say how to explain a mismatch: by the first entry of `history()` that differs.
+        """Say how a `MismatchError` is to explain that the ranks differ.
 
-        `otherwise` is the explanation for when the ranks' histories are the same.
+        Parameters
+        ----------
+        history : callable
+            Returns what this rank has done, as lines of text. The first that differs is quoted.
+        otherwise : str
+            The explanation for when the ranks' histories are the same.
         """
-        self._journal, self._other_causes = history, otherwise
+        self._history, self._otherwise = history, otherwise
 
     def largest(self, name: str, *values: int) -> list[int]:
-        """The largest of each of up to six 64-bit integers, over all ranks."""
+        """Return the largest of each of up to six 64-bit integers, over all ranks."""
         return self._agree(name, values)
 
     def same(self, name: str, value: object) -> None:
-        """Raise `MismatchError` unless `value` has the same repr on all ranks."""
+        """Raise `MismatchError` on all ranks unless `value` has the same repr on all."""
         if self.size > 1:
             self._agree(f"{name} {value!r}")
 
     def from_first(self, name: str, work: Callable[[], T]) -> T:
-        """Run `work` on rank 0, and give all ranks its result or its error."""
-        with self.step(name):
+        """Run `work()` on rank 0, and give all ranks its result or its error.
+
+        The result must be picklable. Rank 0 begins at once, without waiting for the others.
+        """
+        result: Any = None
+
+        def answers() -> list[int]:
+            nonlocal result
             result = work() if self.rank == 0 else None
-        return cast(T, self._broadcast(result, 0))
+            return [result is not None]
+
+        return cast(T, self._broadcast(result, 0) if self._largest_of(name, answers)[0] else None)
 
     @staticmethod
     def poll(ready: Callable[[], object], *, eager: bool = False) -> None:
         """Wait until `ready()` is true, leaving the core to others. `eager` never sleeps."""
         poll(ready, eager=eager)
 
+    def _largest_of(self, name: str, work: Callable[[], Sequence[int]]) -> list[int]:
+        """A `step` and a `largest` for the price of one."""
+        try:
+            values = work()
+        except (Exception, SystemExit) as error:
+            if not self._raised_everywhere(error):
+                self._agree(name, error=error)
+            raise
+        return self._agree(name, values)
+
     def _broadcast(self, value: Any, root: int) -> Any:
         return self.comm.bcast(value, root) if self.comm is not None and self.size > 1 else value
 
-    def _note(self, *numbers: int) -> None:
-        """Add to the running digest that every exchange compares."""
-        self._digest = hash((self._digest, *numbers)) >> 2
-
-    def _shared(self, error: BaseException | None) -> bool:
-        """Whether all ranks are raising this already, from the last exchange."""
-        mark = getattr(error, "_vfd_exchange", None)
+    def _raised_everywhere(self, error: BaseException | None) -> bool:
+        """Whether all ranks are raising this already, from the last step."""
+        mark = getattr(error, "_vfd_step", None)
         return error is not None and (
-            mark == (id(self), self._exchanges) or self._shared(error.__cause__)
+            mark == (id(self), self._steps) or self._raised_everywhere(error.__cause__)
         )
 
     def _agree(
@@ -129,88 +156,65 @@ class Team:
         error: BaseException | None = None,
         closing: bool = False,
     ) -> list[int]:
+        """Every step goes through here. Returns the largest of each value, or raises on all."""
         if self.size == 1:
             if error is not None and self.comm is not None:
                 self._raise(error, 0)
             if error is not None:
                 raise error
             return list(values)
-        done, result = self._begin(name, values, failed=error is not None, closing=closing)
-        if not poll(done, _STUCK_SECONDS):
+        ballot = self._vote(name, values, failed=error is not None, closing=closing)
+        if not poll(ballot.done, _STUCK_SECONDS):
             note = f"vfd: rank {self.rank} has waited {_STUCK_SECONDS} s for the others in {name}"
             print(note, file=sys.stderr, flush=True)
-            poll(done)
-        tally = result()
+            poll(ballot.done)
+        tally = ballot.tally()
         problem, rank = self._problem(tally, name, error)
         if problem is None:
             return tally.values[: len(values)]
-        if tally.left is not None or tally.closing:
-            self._on_breakup()
+        self._went_wrong(tally)
         self._raise(problem, rank)
 
-    def _begin(
-        self,
-        name: str,
-        values: Sequence[int] = (),
-        *,
-        failed: bool = False,
-        closing: bool = False,
-        leaving: bool = False,
-    ) -> tuple[Callable[[], bool], Callable[[], Tally]]:
-        """Start the exchange. Returns a test for its end, and a reader of its result."""
+    def _vote(self, name: str, values: Sequence[int] = (), **flags: bool) -> Ballot:
         assert self.comm is not None
-        text = name.encode(errors="surrogatepass")
-        step = int.from_bytes(hashlib.blake2b(text, digest_size=7).digest())
-        digest = 0 if self._diverged else self._digest
-        mine = [step, -step, digest, -digest, closing, not closing, not leaving]
-        mine += [-self.rank if failed else -_NOBODY, -self.rank if leaving else -_NOBODY]
-        sent = np.array([*mine, *values, *[0] * (_VALUES - len(values))], np.int64)
-        received = np.empty_like(sent)
-        request = self.comm.Iallreduce(sent, received, load_mpi().MAX)
-        self._exchanges += 1
+        self._steps += 1
+        digest = self._digest if self._compares_digests else 0
+        return Ballot(self.comm, name, digest, values, **flags)
 
-        def result(_keep: object = sent) -> Tally:
-            most = received.tolist()
-            return Tally(
-                same_step=most[0] == -most[1],
-                same_digest=most[2] == -most[3],
-                closing=bool(most[4] and most[5]),
-                all_left=not most[6],
-                failed=None if most[7] == -_NOBODY else -most[7],
-                left=None if most[8] == -_NOBODY else -most[8],
-                values=most[9:],
-            )
-
-        return request.Test, result
+    def _went_wrong(self, tally: Tally) -> None:
+        """Called on all ranks before a step raises."""
+        if not tally.same_digest:
+            self._compares_digests = False
 
     def _problem(
         self, tally: Tally, name: str, error: BaseException | None
     ) -> tuple[BaseException | None, int | None]:
+        """The error that this rank is to raise, if any, and the rank that it comes from."""
         if tally.left is not None:
             text = f"rank {tally.left} left the file by an exception, so it is closed on all ranks"
             return RankError(f"{text}; see that rank's error"), tally.left
-        self._diverged |= not tally.same_digest
         if tally.failed is not None:
             here = tally.failed == self.rank
-            theirs = self._broadcast(_portable(error) if here and error else None, tally.failed)
-            restored = _restored(theirs)
+            forms = self._broadcast(portable(error) if here and error else None, tally.failed)
+            theirs = restored(forms)
             # A storage failure may be why the digests differ. A bad address may be their result.
-            if tally.same_digest or isinstance(restored, OSError):
-                return error if here else restored, tally.failed
+            if tally.same_digest or isinstance(theirs, OSError):
+                return error if here else theirs, tally.failed
         if not tally.same_digest:
-            found = self._difference([*self._journal(), name]) or self._other_causes
+            found = self._difference(name) or self._otherwise
             return MismatchError(
                 f"the ranks have built different files: {found}. All ranks must make the same "
                 "calls that allocate or describe data; this file can now only be closed"
             ), None
         if not tally.same_step:
-            found = self._difference([*self._journal(), name]) or name
+            found = self._difference(name) or name
             return MismatchError(f"the ranks must make the same collective call: {found}"), None
         return None, None
 
-    def _difference(self, mine: list[str]) -> str | None:
-        """The first entry in which the lowest differing rank departs from rank 0."""
+    def _difference(self, name: str) -> str | None:
+        """The first entry of the history in which the lowest differing rank departs from rank 0."""
         assert self.comm is not None
+        mine = [*(self._history() if self._history else ()), name]
         pairs = zip_longest(self._broadcast(mine, 0), mine, fillvalue="nothing more")
         found = next((pair for pair in pairs if pair[0] != pair[1]), None)
         rank = self.comm.allreduce(self.rank if found else self.size, load_mpi().MIN)
@@ -220,15 +224,16 @@ class Team:
         return f"rank 0 has {first}, but rank {rank} has {other}"
 
     def _raise(self, error: BaseException, rank: int | None) -> NoReturn:
-        vars(error)["_vfd_exchange"] = (id(self), self._exchanges)
+        vars(error)["_vfd_step"] = (id(self), self._steps)
         if rank is not None:
             vars(error)["rank"] = rank
         raise error
 
-    def _free(self) -> None:
-        self._journal, self._on_breakup = tuple, lambda: None
-        if self.comm is not None and not load_mpi().Is_finalized():
-            self.comm.free()
+
+def __getattr__(name: str) -> Any:  # For vfd.h5, which still imports `together` from here.
+    if name == "together":
+        return sys.modules["vfd"].together
+    raise AttributeError(name)
 
 
 def _duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
@@ -241,56 +246,3 @@ def _duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
     duplicate, request = comm.Idup()
     poll(request.Test)
     return cast("MPI.Intracomm", duplicate)
-
-
-def _portable(error: BaseException) -> list[bytes]:
-    """The error as itself, then as each of its base classes, for what pickle cannot carry."""
-    arguments = (error.errno, error.strerror) if isinstance(error, OSError) else (str(error),)
-    forms = []
-    with suppress(Exception):
-        forms.append(pickle.dumps(error))
-    for kind in type(error).__mro__:
-        if issubclass(kind, BaseException):
-            with suppress(Exception):
-                forms.append(pickle.dumps((kind, arguments)))
-    return forms
-
-
-def _restored(forms: list[bytes]) -> BaseException:
-    for form in forms:
-        with suppress(Exception):
-            found = pickle.loads(form)
-            if isinstance(found, BaseException):
-                return found
-            kind, arguments = found
-            # Skip the class's own __init__, whose arguments are unknown.
-            error: BaseException = kind.__new__(kind)
-            (OSError if issubclass(kind, OSError) else BaseException).__init__(error, *arguments)
-            return error
-    raise AssertionError("BaseException itself can always be restored")
-
-
-@contextmanager
-def together(comm: MPI.Intracomm | None) -> Iterator[Team]:
-    """Run a block on all ranks. If it fails on any, all raise the lowest one's error."""
-    team = Team(comm)
-    try:
-        with team.step("together"):
-            yield team
-    finally:
-        team._free()
-
-
-@contextmanager
-def in_rank_order(comm: MPI.Intracomm) -> Iterator[None]:
-    """Run a block on one rank after another. If it fails on any rank, all raise at the end."""
-    with together(comm) as team:
-        team.largest("in_rank_order")
-        if team.comm is not None and team.rank:
-            poll(team.comm.Irecv(bytearray(1), team.rank - 1).Test)
-        try:
-            yield
-        finally:
-            sys.stdout.flush()
-            if team.comm is not None and team.rank + 1 < team.size:
-                team.comm.Send(b"\0", team.rank + 1)

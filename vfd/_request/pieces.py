@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Pieces(ABC):
     def _last_byte(self) -> int: ...
 
     @abstractmethod
-    def _spelled_out(self) -> Pieces:
+    def _spelled_out(self) -> Any:
         """The same as a `Vector`, which lists every piece."""
 
     @abstractmethod
