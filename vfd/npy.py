@@ -33,7 +33,32 @@ def save(
     comm: MPI.Intracomm | None = None,
     staged: bool = False,
 ) -> None:
-    """Store `array` as `whole[index]` of an array of `shape`. What no rank gives is zero."""
+    """Write one standard `.npy` file, from one array or from a share on each rank.
+
+    Parameters
+    ----------
+    path : str or path-like
+        It is replaced if it exists. No suffix is added.
+    array : array-like
+        This rank's share, which becomes `whole[index]`. What no rank gives is zero.
+    shape : tuple of int, optional
+        The shape of the whole array. By default that of `array`.
+    index : tuple of int, slice or ..., optional
+        Where the share lies. Shares may be uneven, strided or empty.
+    driver, comm, staged
+        As for `vfd.open`. With `comm` the call is collective, and needs `shape` and `index`.
+
+    Raises
+    ------
+    SelectionError
+        If `array` does not have the shape of `whole[index]`. The old file is then untouched.
+    MismatchError
+        If the ranks give different shapes or dtypes.
+
+    Examples
+    --------
+    >>> vfd.npy.save("a.npy", [1, 2], shape=(2, 3), index=np.s_[:, 1])
+    """
     # A bad argument on any rank is found before the old file is touched.
     with vfd.together(comm) as team:
         if comm is not None and (shape is None or index is None):
@@ -56,10 +81,33 @@ def load(
     driver: vfd.Driver | str | None = None,
     comm: MPI.Intracomm | None = None,
 ) -> NDArray[Any]:
-    """Return `whole[index]`. With `comm`, each rank gives its own index."""
+    """Read all or part of a `.npy` file, and return it as an array.
+
+    Parameters
+    ----------
+    path : str or path-like
+    index : tuple of int, slice or ..., optional
+        The part to read, as in `whole[index]`. Each rank gives its own.
+    driver, comm
+        As for `vfd.open`. With `comm` the call is collective.
+
+    Raises
+    ------
+    ValueError
+        If it is not a `.npy` file.
+    TypeError
+        If it holds pickled Python objects.
+    DamagedError
+        If it is shorter than its header says.
+
+    Examples
+    --------
+    >>> vfd.npy.load("a.npy", np.s_[:, 1])
+    array([1, 2])
+    """
     with vfd.open(path, driver=driver, comm=comm) as file:
         start, shape, fortran, dtype = _read_header(file)
-        with vfd.together(comm):
+        with file.team.step("npy.load: the index"):
             selection = vfd.Selection(shape)[index]
             if fortran:  # The file holds the transpose, in C order.
                 keys = index if isinstance(index, tuple) else (index,)
