@@ -1,5 +1,6 @@
 """A whole vfd driver. A file is a folder, with one small file for each block that was written."""
 
+import errno
 import os
 import shutil
 from dataclasses import dataclass
@@ -16,12 +17,29 @@ class BlocksDriver(vfd.Driver):
     name: ClassVar[str] = "blocks"
     block_size: int = 65536
 
+    def check(self, request: vfd.OpenRequest) -> None:
+        # Whatever would make `open` fail is refused here, while the old data is still whole.
+        if self.block_size < 1:
+            raise vfd.OptionError(f"block_size={self.block_size}: must be 1 or more")
+        if (
+            request.mode == "w"
+            and os.path.isdir(request.path)
+            and not self.recognises(request.path)
+        ):
+            raise IsADirectoryError(errno.EISDIR, "not a folder of blocks", request.path)
+
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         folder = Path(request.path).absolute()
+        if request.mode == "w":
+            # The framework has removed what any driver recognises. An ordinary file may be left.
+            folder.unlink(missing_ok=True)
         if request.mode in ("w", "x"):
-            folder.mkdir()  # For w, the framework has removed what we recognise.
+            folder.mkdir()
             (folder / "block_size").write_text(str(self.block_size))
         return BlocksHandle(folder, int((folder / "block_size").read_text()))
+
+    def local_path(self, path: str) -> str:
+        return path  # This says that our paths are local, so that w clears other drivers' files.
 
     def recognises(self, path: str) -> bool:
         return os.path.isfile(os.path.join(path, "block_size"))
