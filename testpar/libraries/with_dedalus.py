@@ -2,6 +2,10 @@
 
 import dedalus.public as d3
 import numpy as np
+from dedalus.tools.config import config
+
+# FFTW would choose its method by timing, and each method rounds in its own way.
+config["transforms-fftw"]["PLANNING_RIGOR"] = "estimate"
 
 coords = d3.CartesianCoordinates("x", "y")
 dist = d3.Distributor(coords, dtype=np.float64)
