@@ -10,10 +10,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import DATA, driver_named, get, names, noise, put, striped
+from helpers import DATA, driver_named, get, names, noise, put, script, striped, succeeds
 from numpy.testing import assert_array_equal
 
 import vfd
+from vfd_drivers.mpio.handle import MpioHandle
 from vfd_drivers.subfiling import subfiles
 
 mpi, each = pytest.mark.mpi, pytest.mark.parametrize
@@ -151,6 +152,24 @@ def test_a_real_file_size_limit_reaches_all_ranks(comm, folder, driver, width, l
 
 
 @mpi(2)
+def test_a_write_that_mpi_io_loses_is_an_error(comm, folder):
+    mine, before = (
+        vfd.Selection((40, 2, 5000))[:, comm.rank],
+        resource.getrlimit(resource.RLIMIT_FSIZE),
+    )
+    driver = vfd.get_driver("mpio", collective="mpi-io")
+    with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+        file.allocate(8 * 40 * 2 * 5000)
+        file.truncate()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, before[1]))
+        try:
+            with pytest.raises(OSError):
+                file.write_selection(vfd.Part(0, mine, np.ones(mine.shape)), transfer="collective")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@mpi(2)
 def test_mpi_io_is_given_hints_but_never_data_sieving(comm, folder):
     driver = vfd.get_driver("mpio", hints={"cb_buffer_size": 1 << 20, "romio_ds_write": "enable"})
     with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
@@ -160,6 +179,59 @@ def test_mpi_io_is_given_hints_but_never_data_sieving(comm, folder):
         info.Free()
     with pytest.raises(vfd.OptionError, match="hint"):
         vfd.open(folder / "f", "w", driver=vfd.get_driver("mpio", hints={"k" * 99: 1}), comm=comm)
+
+
+@mpi(2)
+@each("collective", ["auto", "MPI_IO", "exchange"])
+@each("width", [1, 8192])
+def test_the_user_chooses_who_merges(comm, folder, collective, width):
+    mine, calls = vfd.Selection((40, 2, width))[:, comm.rank], []
+    data, move_all = np.full(mine.shape, comm.rank + 1), MpioHandle._move_all
+    driver, got = vfd.get_driver("mpio", collective=collective), np.zeros_like(data)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(MpioHandle, "_move_all", lambda *given: calls.append(1) or move_all(*given))
+        with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+            file.allocate(2 * data.nbytes)
+            file.write_selection(vfd.Part(0, mine, data), transfer="collective")
+            file.read_selection(vfd.Part(0, mine, got), transfer="collective")
+    assert (got == data).all()
+    assert (np.frombuffer(get(folder / "f"), int).reshape(40, 2, width) == [[1], [2]]).all()
+    by_default = width > 1 and vfd.load_mpi().get_vendor()[0] != "Open MPI"
+    assert bool(calls) == {"auto": by_default, "MPI_IO": True, "exchange": False}[collective]
+
+
+@mpi(2)
+def test_a_choice_that_is_unknown_or_differs_is_refused(comm, folder):
+    with pytest.raises(vfd.OptionError, match="auto, mpi-io, exchange"):
+        vfd.get_driver("mpio", collective="romio")
+    for name in DRIVERS:
+        driver = vfd.get_driver(name, tuning={"max_aggregators": comm.rank + 1})
+        with pytest.raises(vfd.MismatchError, match="max_aggregators"):
+            vfd.open(folder / "f", "w", driver=driver, comm=comm)
+
+
+def test_awkward_names_and_an_unshared_file_as_across_nodes(tmp_path):
+    """Open MPI's `sm` component works only within a node, so leaving it out stands for several."""
+    code = """
+        import os, vfd, helpers
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        held = [open(os.devnull) for _ in range(3 * comm.rank)]
+        for name in "a:b", "nfs:x", "données", "n" * 250:
+            helpers.put(name, b"data", "mpio", comm=comm)
+            assert helpers.get(name, "mpio", comm=comm) == helpers.get(name) == b"data"
+            vfd.delete(name, comm=comm)
+        assert os.listdir() == []
+        comm.Barrier()
+        os.mkdir(f"disk{comm.rank}")
+        os.chdir(f"disk{comm.rank}")
+        try:
+            vfd.open("/proc/self/cwd/f", "w", comm=comm)
+        except FileNotFoundError as error:
+            print(error)
+    """
+    output = succeeds(script(code, ranks=2, cwd=tmp_path, env={"OMPI_MCA_sharedfp": "^sm"}))
+    assert output.count("cannot see the file that rank 0 has") == 2
 
 
 @mpi(4)

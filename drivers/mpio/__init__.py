@@ -88,10 +88,6 @@ class MpioDriver(vfd.Driver):
     def access(self, path: str) -> vfd.Access:
         return posix.access(path)
 
-    def can_lock(self, path: str) -> bool:
-        # NFS makes a flock a byte-range lock, for which MPI-IO's own locks would wait for ever.
-        return not (vfd.kit.caching_file_system(path) or "").startswith("nfs")
-
     def _hints(self) -> dict[str, str]:
         return {
             str(key): str(value).lower() if isinstance(value, bool) else str(value)
