@@ -2,36 +2,74 @@
 
 from __future__ import annotations
 
-import itertools
 import os
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, ClassVar
 
 import vfd
 import vfd.kit
 
 from .. import posix
-from . import placement
-from .config import Config, damaged
-from .finder import named_by_a_stub
+from . import hosts, tags
+from .config import Config
 from .geometry import Geometry
 from .handle import SubfilingHandle
+from .locating import locate
+from .opening import Opener, existing_set, fused_from
 from .settings import Settings
-from .stub import Stub
+from .stub import Kind, Stub
+from .sweeping import Sweep, note_path
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 
 @dataclass(frozen=True)
 class SubfilingDriver(Settings):
-    """Stripes over subfiles, in HDF5's format."""
+    """Stripes over subfiles, in HDF5's format.
+
+    A few ranks, the concentrators, each own some of the subfiles and do all I/O on them. So the
+    subfiles may lie on the nodes' own disks, or on NFS. The file at the path is a small stub that
+    leads to a config, and that to the subfiles. An existing set keeps its geometry. Options that
+    are not given are taken from HDF5's H5FD_SUBFILING_* variables.
+
+    Parameters
+    ----------
+    stripe_size : int or str, optional
+        How many bytes go to one subfile before the next has its turn. The default is "32M".
+    subfile_count : int, optional
+        The default is one for each concentrator.
+    concentrators_per_node : int, optional
+        How many ranks of each node are concentrators. The default is 1.
+    concentrator_stride : int, optional
+        In place of that, make every nth rank a concentrator.
+    concentrators : int, optional
+        In place of either, spread so many evenly over the ranks.
+    threads : int, optional
+        The workers of each concentrator. The default is 4.
+    subfile_dir : str, optional
+        The folder of the subfiles, which may be each node's own. The default is the stub's.
+    config_dir : str, optional
+        The folder of the config, which all nodes must share. The default is the stub's.
+    tuning : vfd.kit.Tuning or str, optional
+        The thresholds of the messages, the exchange and the sieve, such as "message_size=16M".
+
+    Examples
+    --------
+    >>> driver = vfd.get_driver("subfiling", stripe_size="4M", subfile_dir="/local/scratch")
+    >>> file = vfd.h5.File("run.h5", "w", driver=driver, comm=MPI.COMM_WORLD)
+    """
 
     name: ClassVar[str] = "subfiling"
     capabilities = vfd.Capabilities(parallel=True, thread_safe=True, locking=True, staged=True)
+    _drains: ClassVar[bool] = False
 
     # Opening
 
     def check(self, request: vfd.OpenRequest) -> None:
-        settings = self._with_variables(writing=request.mode != "r")
+        settings = self.with_variables(writing=request.mode != "r")
         if request.team.size > 1 and (mpi := vfd.load_mpi()).Query_thread() < mpi.THREAD_MULTIPLE:
             raise vfd.OptionError(
                 "subfiling's concentrators need MPI_THREAD_MULTIPLE: set mpi4py.rc.thread_level = "
@@ -48,90 +86,19 @@ class SubfilingDriver(Settings):
                 os.makedirs(folder, exist_ok=True)
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
-        team, settings = request.team, self._with_variables(writing=request.mode != "r")
-        team.same(
-            "subfiling with",
-            (settings.stripe_size, settings.subfile_count, settings._rule(), self.tuning),
-        )
-        ranks = placement.concentrators(team, settings._rule())
-        stub, config = team.from_first(
-            "subfiling: the set",
-            lambda: (
-                settings._new_set(request, len(ranks))
-                if request.mode in ("w", "x")
-                else self._existing_set(request.path, writing=request.mode != "r")
-            ),
-        )
-        return SubfilingHandle(
-            request, stub, config, ranks, settings.threads or 4, self.tuning or vfd.kit.Tuning()
-        )
-
-    def _new_set(self, request: vfd.OpenRequest, concentrators: int) -> tuple[Stub, Config]:
-        with posix.open_file(request.path, request.mode) as file:
-            stub = Stub(os.path.realpath(request.path), os.fstat(file.fileno()).st_ino)
-        final = request.staged_for or stub.path
-        home, name = os.path.split(final)
-        config_dir = os.path.realpath(self.config_dir or home)
-        subfile_dir = os.path.realpath(self.subfile_dir or home)
-        geometry = Geometry(self.stripe_size or 32 << 20, self.subfile_count or concentrators)
-        owners = min(concentrators, geometry.count)
-        # The number is the stub's inode, unless a set that may still be in use has that name.
-        for number in itertools.count(stub.inode):
-            path = os.path.join(config_dir, f"{name}.subfile_{number}.config")
-            config = Config(path, geometry, owners, final, subfile_dir, 0)
-            # Beside the stub, a set that no stub leads to is known to be abandoned.
-            in_sight = home == config_dir == subfile_dir and not request.staged_for
-            if in_sight and os.path.lexists(path) and self._abandoned(path, final):
-                self._finder().remove(stub, path)
-            if not any(map(os.path.lexists, (path, config.subfile(0)))):
-                break
-        return stub, config
-
-    def _abandoned(self, config_path: str, stub_path: str) -> bool:
-        home = os.path.dirname(stub_path)
-        with suppress(vfd.DamagedError):
-            old = Config.load(config_path)
-            here = (old.stub_path, old.subfile_dir) == (stub_path, home)
-            return here and not named_by_a_stub(config_path, home)
-        return False
-
-    def _existing_set(self, path: str, *, writing: bool = False) -> tuple[Stub, Config]:
-        posix.open_file(path, "r").close()
-        finder, stub = self._finder(), Stub.load(path)
-        if stub is None:
-            if fused := self._fused_from(path):
-                raise damaged(
-                    f"there are two copies: this file holds data of its own, as after h5fuse, and "
-                    f"the set of {fused[1]!r} may be older. Name no driver to read the file",
-                    path,
-                )
-            raise damaged("this is an ordinary file, not a subfiling stub; name no driver", path)
-        config_path = finder.config_of(stub)
-        if config_path is None:
-            wanted = stub.config or f"{os.path.basename(stub.path)}.subfile_*.config"
-            raise damaged(
-                f"the config {wanted} is missing; if it is elsewhere, give config_dir", path
-            )
-        config = finder.load(stub, config_path)
-        if stub.outlived(config):
-            raise damaged("this is a copy of only the stub, and its set has been replaced", path)
-        if writing and (other := finder.other_owner(stub, config)):
-            raise damaged(
-                f"only the stub was copied, and writing would change {other!r}; use `vfd copy`",
-                path,
-            )
-        return stub, config
-
-    def _fused_from(self, path: str) -> tuple[Stub, str] | None:
-        """The set that a file was the stub of, before data was written over it."""
-        path = os.path.realpath(path)
-        with suppress(OSError):
-            stub = Stub(path, os.stat(path).st_ino)
-            for folder in filter(None, (*self._finder().config_dirs, os.path.dirname(path))):
-                config = f"{folder}/{os.path.basename(path)}.subfile_{stub.inode}.config"
-                if os.path.exists(config) and not named_by_a_stub(config, os.path.dirname(path)):
-                    return stub, config
-        return None
+        team, settings = request.team, self.with_variables(writing=request.mode != "r")
+        creating, tuning = request.mode in ("w", "x"), self.tuning or vfd.kit.Tuning()
+        shape = (settings.stripe_size, settings.subfile_count) if creating else None
+        team.same("subfiling with", (shape, settings.placement(), self.tuning))
+        ranks = hosts.concentrators(team, settings.placement())
+        opener = Opener(request, self.finder(), ranks, tuning)
+        if creating:
+            count = settings.subfile_count or len(ranks)
+            geometry = Geometry(settings.stripe_size or 32 << 20, count)
+            opened = opener.create(geometry, settings.config_dir, settings.subfile_dir)
+        else:
+            opened = opener.reopen(always_tagged=self._drains)
+        return SubfilingHandle(request, opened, tuning, settings.threads or 4, self._drains)
 
     # The set's files
 
@@ -140,28 +107,45 @@ class SubfilingDriver(Settings):
             stub = Stub.load(path)
             if stub is None or stub.certain:
                 return stub is not None
-            config = self._finder().config_of(stub)
+            config = self.finder().config_of(stub)
             # Our stubs are never empty: an empty file beside a set of ours has replaced its stub.
-            return bool(config and (stub.size is not None or Config.load(config).size is None))
+            empty = stub.kind is Kind.EMPTY
+            return config is not None and not (empty and Config.load(config).size is not None)
         except vfd.DamagedError:
             return True
 
-    def clear(self, path: str) -> None:
-        found = None
+    def _set_at(self, path: str) -> tuple[Stub, str] | None:
+        """The stub and the config's path, also of a damaged set or one that was fused."""
         with suppress(vfd.DamagedError):  # No config can be told to be its own, so none goes.
             stub = Stub.load(path) if self.recognises(path) else None
-            config = stub and (self._finder().config_of(stub) or stub.config_path)
-            found = (stub, config) if stub and config else self._fused_from(path)
-        if found:
-            self._finder().remove(*found)
+            config = stub and (self.finder().config_of(stub) or stub.config_path)
+            return (stub, config) if stub and config else fused_from(self.finder(), path)
+        return None
+
+    def clear(self, path: str) -> None:
+        if found := self._set_at(path):
+            self.finder().remove(*found)
+
+    def sweeper(self, path: str) -> Callable[[vfd.Team], None] | None:
+        found = self._set_at(path)
+        remains = found and self.finder().remains(*found)
+        if not (found and remains):
+            return None
+        home = os.path.dirname(found[0].path)
+        if set(remains.folders) <= {home}:
+            return None
+        return Sweep(
+            note_path(os.path.join(home, remains.config_name.rpartition(".subfile_")[0])), remains
+        )
 
     def delete(self, path: str) -> None:
         if not os.path.islink(path):
             stub = None
             with suppress(vfd.DamagedError):
                 stub = Stub.load(path)
-            if stub and stub.names_driver and self._finder().config_of(stub) is None:
-                self._existing_set(path)  # It raises: removing only the stub would strand the set.
+            if stub and stub.kind is Kind.HDF5 and self.finder().config_of(stub) is None:
+                # This raises: removing only the stub would strand the set.
+                existing_set(self.finder(), path)
             self.clear(path)
         os.unlink(path)
 
@@ -173,14 +157,47 @@ class SubfilingDriver(Settings):
         return vfd.Access(True, all(a.readable for a in found), all(a.writable for a in found))
 
     def files(self, path: str) -> list[str]:
-        stub, config = self._existing_set(path)
-        if self._finder().other_owner(stub, config):
+        finder = self.finder()
+        stub, recorded = existing_set(finder, path)
+        config = finder.relocated(stub, recorded)
+        if config.subfile_dir in finder.other_owners(stub, recorded):
             return [path]
-        return [path, config.path, *config.subfiles()]
+        subfiles = config.subfiles()
+        tag_files = [subfile + tags.SUFFIX for subfile in subfiles if config.generations]
+        return [path, config.path, *subfiles, *tag_files]
 
     def describe(self, path: str) -> dict[str, int | str]:
-        geometry = self._existing_set(path)[1].geometry
-        return {"stripe_size": geometry.stripe_size, "subfile_count": geometry.count}
+        config = existing_set(self.finder(), path)[1]
+        facts: dict[str, int | str] = {
+            "stripe_size": config.geometry.stripe_size,
+            "subfile_count": config.geometry.count,
+        }
+        if config.hosts and config.subfile_dir != os.path.dirname(config.stub_path):
+            facts["hosts"] = ",".join(dict.fromkeys(config.hosts))
+        return facts
+
+    # For the commands
+
+    def locate_files(self, path: str, team: vfd.Team) -> dict[str, int]:
+        """Collective: the files of a set, each with a rank that can see its current copy."""
+        finder = self.finder()
+        stub, config = team.from_first("subfiling: the set", lambda: existing_set(finder, path))
+        found = locate(team, config, lambda: finder.folders(stub, config), [0])
+        subfiles = {copy.path: copy.rank for copy in found}
+        tag_files = {copy.path + tags.SUFFIX: copy.rank for copy in found if copy.tag}
+        return {path: 0, config.path: 0} | subfiles | tag_files
+
+    def drain(self, path: str, comm: MPI.Intracomm | None = None) -> None:
+        """Collective: move a set's subfiles to the folder of its stub. This is `vfd drain`."""
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        vfd.open(path, "r+", driver=_Draining(**options), comm=comm).close()
+
+
+@dataclass(frozen=True)
+class _Draining(SubfilingDriver):
+    """It drains as it closes, while the framework's lock still keeps writers out."""
+
+    _drains: ClassVar[bool] = True
 
 
 @vfd.hookimpl

@@ -6,13 +6,14 @@ import errno
 import os
 import re
 import stat
+import zlib
 from dataclasses import dataclass
+from urllib.parse import quote, unquote_to_bytes
 
 import vfd
 
 from .geometry import LARGEST_STRIPE, MOST_SUBFILES, Geometry
 
-FORMAT = 1
 NAME = re.compile(r"(?P<stub>.*)\.subfile_(?P<number>\d+)\.config", re.S)
 
 _LARGEST_CONFIG = 128 << 20
@@ -35,34 +36,39 @@ class Config:
     concentrators: int
     stub_path: str
     subfile_dir: str
-    # Ours, and None in a set that only HDF5 has written: the set holds at least this many bytes.
+    # The rest is ours. None in a set that only HDF5 has written: it holds at least so many bytes.
     size: int | None = None
-    # Ours: a checksum of each subfile's two ends. None while a writer has the set open.
-    marks: tuple[int, ...] | None = None
-    # Ours: a random name that the stub has too.
+    # Of each subfile's two ends. None while a writer has the set open.
+    checksums: tuple[int, ...] | None = None
+    # A random name that the stub has too.
     identity: str | None = None
+    # Format 2: the generations that are current (see ledger.py), where each subfile was written,
+    # and the folder from which `vfd drain` has moved them.
+    generations: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    drained_from: str | None = None
+
+    def subfile_name(self, index: int) -> str:
+        return subfile_name(self.path, index, self.geometry.count)
 
     def subfile(self, index: int) -> str:
-        return os.path.join(self.subfile_dir, subfile_name(self.path, index, self.geometry.count))
+        return os.path.join(self.subfile_dir, self.subfile_name(index))
 
     def subfiles(self) -> list[str]:
         return [self.subfile(index) for index in range(self.geometry.count)]
 
     def save(self, permissions: int, *, sync: bool) -> None:
         """Replace the file in one step, so that a killed writer leaves the old one or the new."""
-        marks = "open" if self.marks is None else ",".join(map(str, self.marks))
-        lines = [
-            f"stripe_size={self.geometry.stripe_size}",
-            f"aggregator_count={self.concentrators}",
-            f"subfile_count={self.geometry.count}",
-            f"vfd_format={FORMAT}",
-            f"vfd_id={self.identity}",
-            f"vfd_size={self.size}",
-            f"vfd_marks={marks}",
-            f"hdf5_file={self.stub_path}",
-            f"subfile_dir={self.subfile_dir}",
-            *map(os.path.basename, self.subfiles()),
-        ]
+        checksums = "open" if self.checksums is None else ",".join(map(str, self.checksums))
+        lines = [self._head(), f"vfd_marks={checksums}"]
+        if self.generations:
+            lines += [f"vfd_generations={','.join(self.generations)}"]
+            lines += [f"vfd_hosts={','.join(self.hosts)}"]
+        if self.drained_from:
+            # Quoted, since HDF5 would take a key of its own from anywhere in the text.
+            lines += [f"vfd_drained_from={quote(os.fsencode(self.drained_from))}"]
+        lines += [f"hdf5_file={self.stub_path}", f"subfile_dir={self.subfile_dir}"]
+        lines += map(self.subfile_name, range(self.geometry.count))
         with open(f"{self.path}.tmp", "wb") as file:
             os.fchmod(file.fileno(), permissions)
             file.write(os.fsencode("\n".join(lines) + "\n"))
@@ -70,6 +76,24 @@ class Config:
             if sync:
                 os.fsync(file.fileno())
         os.replace(file.name, self.path)
+
+    def update_size(self) -> None:
+        """Write `size` into a file that `save` made. It is one small write, which cannot tear."""
+        with open(self.path, "r+b", buffering=0) as file:
+            file.write(self._head().encode())
+
+    def _head(self) -> str:
+        """The first lines. Their length does not depend on the size."""
+        lines = [
+            f"stripe_size={self.geometry.stripe_size}",
+            f"aggregator_count={self.concentrators}",
+            f"subfile_count={self.geometry.count}",
+            f"vfd_format={2 if self.generations else 1}",
+            f"vfd_id={self.identity}",
+            f"vfd_check={_check_of(self.geometry, self.identity)}",
+            f"vfd_size={self.size:019d}",
+        ]
+        return "\n".join(lines)
 
     @classmethod
     def load(cls, path: str) -> Config:
@@ -86,24 +110,43 @@ class Config:
             number("stripe_size", 1, LARGEST_STRIPE), number("subfile_count", 1, MOST_SUBFILES)
         )
         _check_list(listed, geometry.count, path)
-        size = marks = None
-        if "vfd_format" in values:
-            if values["vfd_format"] != str(FORMAT):
-                text = f"the set has format {values['vfd_format'][:40]}; a newer vfd may read it"
-                raise damaged(text, path)
-            size = number("vfd_size", 0, 2**63 - 1)
-            marks = _marks(values.get("vfd_marks", "open"), geometry.count, path)
         stub_path, subfile_dir = values.get("hdf5_file", ""), values.get("subfile_dir", "")
+        if not any(key.startswith("vfd_") for key in values):
+            return cls(path, geometry, geometry.count, stub_path, subfile_dir)
+        version, identity = values.get("vfd_format", "none"), values.get("vfd_id")
+        generations, hosts = (_words(values.get(k, "")) for k in ("vfd_generations", "vfd_hosts"))
+        if (version, bool(generations), len(hosts)) not in (
+            ("1", False, 0),
+            ("2", True, len(listed)),
+        ):
+            text = f"the config does not have the keys of its format, {version[:40]}"
+            raise damaged(f"{text}: it is damaged, or a newer vfd wrote it", path)
+        check = _check_of(geometry, identity)
+        if values.get("vfd_check", check if version == "1" else None) != check:
+            text = "stripe_size, subfile_count or vfd_id in the config is not what was written"
+            raise damaged(text, path)
         return cls(
             path,
             geometry,
             geometry.count,
             stub_path,
             subfile_dir,
-            size,
-            marks,
-            values.get("vfd_id"),
+            number("vfd_size", 0, vfd.MAX_ADDRESS),
+            _checksums(values.get("vfd_marks", "open"), geometry.count, path),
+            identity,
+            generations,
+            hosts,
+            os.fsdecode(unquote_to_bytes(values.get("vfd_drained_from", ""))) or None,
         )
+
+
+def _check_of(geometry: Geometry, identity: str | None) -> str:
+    """A checksum of the values that would scramble the data if they changed unnoticed."""
+    return str(zlib.crc32(os.fsencode(f"{geometry.stripe_size} {geometry.count} {identity}")))
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(word.strip() for word in text.split(",")) if text else ()
 
 
 def _lines(path: str) -> tuple[dict[str, str], list[str]]:
@@ -136,10 +179,10 @@ def _check_list(listed: list[str], count: int, path: str) -> None:
             raise damaged(f"the config lists {name[:300]!r} in place of {expected!r}", path)
 
 
-def _marks(text: str, count: int, path: str) -> tuple[int, ...] | None:
+def _checksums(text: str, count: int, path: str) -> tuple[int, ...] | None:
     if text == "open":
         return None
-    marks = text.split(",")
-    if len(marks) != count or not all(re.fullmatch(r"\s*[0-9]{1,10}", mark) for mark in marks):
+    numbers = _words(text)
+    if len(numbers) != count or not all(re.fullmatch(r"[0-9]{1,10}", word) for word in numbers):
         raise damaged(f"vfd_marks in the config needs {count} numbers", path)
-    return tuple(map(int, marks))
+    return tuple(map(int, numbers))

@@ -1,17 +1,39 @@
-"""Finding the config and the subfiles of a stub, wherever they were moved or copied."""
+"""Finding the config and the subfiles of a stub, wherever they were moved or copied.
+
+The config is sought in these folders, in order: the option, the stub's own, its old place relative
+to the stub, the variable, and its recorded place. All folders are searched for an exact name
+before any is searched for a guess. Two guesses that are equally good are an error.
+
+    stub        exact name              guesses, the best first
+    ----------  ----------------------  ---------------------------------------------------------
+    ours        the one that it gives   the stub's name and the same number: all files were renamed
+    HDF5's      its name and inode      its inode and no stub of its own: the stub was renamed;
+                                        its name, or no stub of its own: the set was copied
+    superblock  its name and inode      its inode and no stub of its own; its name
+    empty       its name and inode      its name
+
+No guess takes a config that one of our stubs leads to. What may then be changed or removed:
+
+    the stub is                                     read   write   removing it also removes
+    ----------------------------------------------  -----  ------  --------------------------
+    the only one that leads to the subfiles         yes    yes     the config and the subfiles
+    a copy, with a config but no subfiles           yes    no      the config
+    a copy, with neither                            yes    no      nothing
+    older than the set that now has its name        no     no      nothing
+"""
 
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import vfd
 
+from . import copies, tags
 from .config import NAME, Config, damaged
-from .stub import Stub
+from .stub import Kind, Stub
+from .sweeping import Remains, unlink
 
 
 @dataclass(frozen=True)
@@ -40,55 +62,74 @@ class Finder:
                 return os.path.join(folder, found[0])
         return None
 
-    def load(self, stub: Stub, config_path: str) -> Config:
-        """The config, with `subfile_dir` set to where the subfiles are now."""
-        config = Config.load(config_path)
+    def folders(self, stub: Stub, config: Config) -> list[str]:
+        """Where the subfiles may be, in the order of the search."""
         home, recorded = os.path.dirname(config.stub_path), config.subfile_dir
         option, variable = self.subfile_dirs
         moved = _moved(recorded, home, stub) if home and recorded else None
         # Subfiles that were beside the stub move with it: a copy never turns to the original.
         original = None if recorded == home else recorded
-        beside = os.path.dirname(config_path)
-        folders = _folders(option, beside, moved, variable, original)
-        candidates = [replace(config, subfile_dir=folder) for folder in folders]
-        return next(
-            (found for found in candidates if any(map(os.path.lexists, found.subfiles()))),
-            candidates[0],
-        )
+        unmoved = recorded if config.generations and _is_at_home(stub, config) else None
+        return _folders(option, unmoved, os.path.dirname(config.path), moved, variable, original)
 
-    def other_owner(self, stub: Stub, config: Config) -> str | None:
-        """The stub that this one was copied from, if both lead to the same subfiles."""
+    def relocated(self, stub: Stub, config: Config) -> Config:
+        """The config, with `subfile_dir` set to where the subfiles are now."""
+        return copies.relocated(config, self.folders(stub, config))
+
+    def other_owners(self, stub: Stub, config: Config) -> dict[str, Stub]:
+        """The stubs that this one may be a copy of, by the folders in which they have subfiles."""
         home, (name, number) = os.path.dirname(stub.path), _parsed(config.path)
         others = {} if number == stub.inode else _our_stubs(home)
         twins = [path for path, its_config in others.items() if its_config == stub.config]
+        owners: dict[str, Stub] = {}
         for path in _folders(config.stub_path, os.path.join(home, name), *twins):
             with suppress(OSError):
                 other = None if os.path.samefile(path, stub.path) else Stub.load(path)
                 if other is None or (found := self.config_of(other)) is None:
                     continue
-                theirs = self.load(other, found)
-                if theirs.subfile(0) == config.subfile(0) and not other.outlived(theirs):
-                    return path
-        return None
+                theirs = Config.load(found)
+                if theirs.subfile_name(0) == config.subfile_name(0) and not other.outlived(theirs):
+                    owners |= dict.fromkeys(self._used(other, theirs), other)
+        return owners
+
+    def _used(self, stub: Stub, config: Config) -> list[str]:
+        """The folders that may hold this stub's subfiles, on any host. The main one is last."""
+        found = self.relocated(stub, config).subfile_dir
+        if not config.generations:
+            return [found]
+        recorded = config.subfile_dir if _is_at_home(stub, config) else None
+        beside = map(os.path.dirname, (config.path, stub.path))
+        return _folders(recorded or found, found, config.drained_from, *beside)[::-1]
+
+    def remains(self, stub: Stub, config_path: str) -> Remains | None:
+        """What removing the stub should remove of its set. None if even the config is another's."""
+        name = os.path.basename(config_path)
+        try:
+            config = Config.load(config_path)
+        except (FileNotFoundError, vfd.DamagedError):
+            beside = map(os.path.dirname, (config_path, stub.path))
+            return Remains(name, stub.identity, _folders(*self.subfile_dirs, *beside))
+        used, others = self._used(stub, config), self.other_owners(stub, config)
+        if stub.outlived(config) or config_path in map(self.config_of, others.values()):
+            return None
+        unseen, main = {}, used[-1]
+        if main not in others and main != os.path.dirname(stub.path):
+            for index in range(config.geometry.count):
+                path = os.path.join(main, config.subfile_name(index))
+                if not (os.path.lexists(path) and copies.is_current(config, tags.read(path))):
+                    unseen[config.subfile_name(index)] = config.hosts[index] if config.hosts else ""
+        own = [folder for folder in used if folder not in others]
+        return Remains(name, config.identity, own, config.geometry.count, unseen)
 
     def remove(self, stub: Stub, config_path: str) -> None:
-        """Remove a set, as far as it is this stub's own. The config goes last."""
-        try:
-            config = self.load(stub, config_path)
-        except (FileNotFoundError, vfd.DamagedError):
-            folders = _folders(os.path.dirname(config_path), os.path.dirname(stub.path))
-            subfiles = _named_like(config_path, _folders(*self.subfile_dirs, *folders))
-        else:
-            if stub.outlived(config):
-                return
-            subfiles = config.subfiles()
-            if other := self.other_owner(stub, config):
-                subfiles, theirs = [], Stub.load(other)
-                if theirs and self.config_of(theirs) == config_path:
-                    return
-        for path in (*subfiles, f"{config_path}.tmp", config_path):
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+        """Remove a set from this host, as far as it is this stub's own. The config goes last."""
+        if remains := self.remains(stub, config_path):
+            remains.remove_here()
+            unlink(f"{config_path}.tmp", config_path)
+
+
+def _is_at_home(stub: Stub, config: Config) -> bool:
+    return os.path.dirname(stub.path) == os.path.dirname(config.stub_path)
 
 
 def named_by_a_stub(config_path: str, folder: str) -> bool:
@@ -120,18 +161,18 @@ def _could_match(stub: Stub, folder: str) -> list[str]:
     ours = set(_our_stubs(home).values())
     configs = {config: found for config, found in configs.items() if config not in ours}
     by_name = [config for config, (name, _) in configs.items() if name == own_name]
-    if stub.size is None:  # An empty file has nothing but its name: inodes are soon reused.
+    if stub.kind is Kind.EMPTY:  # An empty file has nothing but its name: inodes are soon reused.
         return sorted(by_name)
     # A set whose stub was renamed keeps the inode. If it was copied too, it only lacks a stub.
     orphans = [c for c, (name, _) in configs.items() if not _has_stub(folder, home, name)]
     by_inode = [config for config in orphans if configs[config][1] == stub.inode]
-    return sorted(by_inode or by_name + (orphans if stub.names_driver else []))
+    return sorted(by_inode or by_name + (orphans if stub.kind is Kind.HDF5 else []))
 
 
 def _has_stub(folder: str, home: str, name: str) -> bool:
     """Whether the file of that name may be the stub of a config that does not have its inode."""
     stub = Stub.load(os.path.join(home, name))
-    if stub is None or stub.config:
+    if stub is None or stub.kind is Kind.OURS:
         return False
     return not os.path.exists(os.path.join(folder, f"{name}.subfile_{stub.inode}.config"))
 
@@ -140,12 +181,6 @@ def _parsed(config_path: str) -> tuple[str, int]:
     match = NAME.fullmatch(os.path.basename(config_path))
     assert match
     return match["stub"], int(match["number"])
-
-
-def _named_like(config_path: str, folders: Iterable[str]) -> list[str]:
-    stem = re.escape(os.path.basename(config_path).removesuffix(".config"))
-    entries = (entry for folder in folders for entry in _entries(folder))
-    return [entry.path for entry in entries if re.fullmatch(rf"{stem}_\d+_of_\d+", entry.name)]
 
 
 def _moved(folder: str, home: str, stub: Stub) -> str:

@@ -1,124 +1,50 @@
-"""An open set: requests are routed to the concentrators, and the config is kept true."""
+"""An open set: requests are routed to the concentrators that own the subfiles."""
 
 from __future__ import annotations
 
 import itertools
-import os
-import secrets
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import vfd
 import vfd.kit
 
-from ..posix import sync_path
-from . import damage
-from . import stub as stubs
 from .concentrator import Concentrator, Operation, RemoteRequest, perform
-from .config import Config
+from .draining import drain
 from .geometry import Request, Routed
-from .stub import Stub
-from .subfiles import Subfiles
+from .opening import OpenSet
 
 # How many portions of one call are under way at once.
 _IN_FLIGHT = 4
 
 
 class SubfilingHandle(vfd.Handle):
+    notices_cuts = True
+
     def __init__(
         self,
         request: vfd.OpenRequest,
-        stub: Stub,
-        config: Config,
-        ranks: list[int],
-        workers: int,
+        opened: OpenSet,
         tuning: vfd.kit.Tuning,
+        workers: int,
+        drains: bool,
     ) -> None:
-        self._tuning = tuning
-        self._team, self._geometry = request.team, config.geometry
-        self._config = replace(config, identity=config.identity or secrets.token_hex(8))
-        self._ranks, self._writable = ranks[: config.geometry.count], request.mode != "r"
-        self._stub_path, self._synced = stub.path, False
+        self._team, self._tuning, self._drains = request.team, tuning, drains
+        self._writable = request.mode != "r"
+        self._ledger, self._own, self._owners = opened
+        self._geometry = self._ledger.config.geometry
         self._numbers = itertools.count()
-        self._owners = [self._ranks[i % len(self._ranks)] for i in range(config.geometry.count)]
-        team, owned = self._team, range(0)
-        if team.rank in self._ranks:
-            owned = range(self._ranks.index(team.rank), config.geometry.count, len(self._ranks))
-        self._own = Subfiles(config, owned, tuning, writable=self._writable, locked=request.locked)
+        team = self._team
         with ExitStack() as cleanup:
             cleanup.callback(self._own.close)
-            if request.mode in ("w", "x"):
-                self._create()
-            else:
-                self._reopen(stub)
             if team.comm is not None and team.size > 1:
                 self._comm = team.comm.Dup()
                 cleanup.callback(self._comm.Free)
                 with team.step("subfiling: the threads"):
-                    if owned:
+                    if self._own.paths:
                         cleanup.callback(Concentrator(self._comm, self._own, workers).stop)
             self._cleanup = cleanup.pop_all()
-
-    def _create(self) -> None:
-        """The stub leads to the config, and that to the subfiles, wherever a writer is killed."""
-
-        def begin() -> int:
-            stubs.save(self._stub_path, self._config)
-            self._save()
-            return self._permissions()
-
-        permissions = self._team.from_first("subfiling: the config", begin)
-        with self._team.step("subfiling: creating"):
-            self._own.create(permissions)
-            self._own.open(0)
-
-    def _reopen(self, stub: Stub) -> None:
-        least = damage.promised_size(stub, self._config)
-        with self._team.step("subfiling: opening"):
-            self._own.open(least)
-        found = self._surveys()
-        with self._team.step("subfiling: checking"):
-            if self._team.rank == 0:
-                self._check(stub, found)
-        self._config = replace(self._config, size=least, marks=None)
-        with self._team.step("subfiling: taking over"):
-            if self._team.rank == 0 and self._writable:
-                self._config = replace(
-                    self._config, stub_path=stub.path, concentrators=len(self._ranks)
-                )
-                self._save()
-                stubs.save(stub.path, self._config)
-
-    def _check(self, stub: Stub, found: list[damage.Survey]) -> None:
-        try:
-            damage.check(stub, self._config, found)
-        except vfd.DamagedError:
-            # Readers take no lock, so a writer may have begun since the config was read.
-            now = Config.load(self._config.path)
-            if (now.size, now.marks) == (self._config.size, self._config.marks):
-                raise
-
-    def _surveys(self) -> list[damage.Survey]:
-        """Every subfile's size and mark, on rank 0."""
-        with self._team.step("subfiling: surveying"):
-            mine = self._own.surveys()
-        parts = [mine] if self._team.comm is None else self._team.comm.gather(mine) or []
-        return [survey for _, survey in sorted(item for part in parts for item in part.items())]
-
-    def _permissions(self) -> int:
-        return os.stat(self._stub_path).st_mode & 0o666
-
-    def _save(self) -> None:
-        self._config.save(self._permissions(), sync=self._synced)
-
-    def _record(self, size: int, marks: tuple[int, ...] | None = None) -> None:
-        with self._team.step("subfiling: recording the size"):
-            config = replace(self._config, size=size, marks=marks)
-            if self._team.rank == 0 and config != self._config:
-                config.save(self._permissions(), sync=self._synced)
-        self._config = config
 
     # Transfers
 
@@ -169,7 +95,7 @@ class SubfilingHandle(vfd.Handle):
             move(request)
 
     def size(self) -> int:
-        return self._ask("reach", [{rank: {} for rank in self._ranks}])
+        return self._ask("reach", [{rank: {} for rank in self._owners}])
 
     def _by_rank(self, routed: Routed) -> dict[int, Routed]:
         by_rank: dict[int, Routed] = {}
@@ -215,32 +141,17 @@ class SubfilingHandle(vfd.Handle):
     # Collective calls: each concentrator sees to its own subfiles.
 
     def truncate(self, size: int) -> None:
-        self._record(min(size, self._config.size or 0))
+        self._ledger.before_shrinking(size)
         with self._team.step("subfiling: resizing"):
             self._own.resize(size, shrink=True)
 
     def flush(self, sync: bool) -> None:
-        self._synced |= sync
-        self._record(self._settle(sync))
-        if sync and self._team.rank == 0:
-            for path in (self._config.path, self._stub_path):
-                sync_path(path)
-                sync_path(os.path.dirname(path))
-
-    def _settle(self, sync: bool) -> int:
-        """Grow every subfile to its share, so that from now on a short one is a damaged one."""
-        with self._team.step("subfiling: measuring"):
-            reach = self._own.reach()
-        (size,) = self._team.largest("subfiling: the size", reach)
-        with self._team.step("subfiling: settling"):
-            self._own.resize(size, shrink=False)
-            if sync:
-                self._own.sync()
-        return size
+        self._ledger.flush(sync)
 
     def close(self) -> None:
         with self._cleanup:
             self._team.barrier("subfiling: closing")
             if self._writable:
-                size = self._settle(sync=False)
-                self._record(size, tuple(survey.mark for survey in self._surveys()))
+                self._ledger.close()
+            if self._drains:
+                drain(self._team, self._ledger, list(self._own.paths.values()))

@@ -7,7 +7,7 @@ from typing import Self
 import vfd
 import vfd.kit
 
-from . import placement
+from . import hosts
 from .finder import Finder
 from .geometry import LARGEST_STRIPE, MOST_SUBFILES
 
@@ -53,7 +53,7 @@ class Settings(vfd.Driver):
             if folder := getattr(self, option):
                 object.__setattr__(self, option, os.path.expanduser(folder))
 
-    def _with_variables(self, *, writing: bool) -> Self:
+    def with_variables(self, *, writing: bool) -> Self:
         """These options, with HDF5's environment variables for those that were not given."""
         try:
             return self._read_variables()
@@ -85,14 +85,14 @@ class Settings(vfd.Driver):
                     raise vfd.OptionError(f"{name}: {error}") from None
         return replace(self, **found)
 
-    def _rule(self) -> placement.Rule:
+    def placement(self) -> hosts.Rule:
         if self.concentrator_stride:
             return "stride", self.concentrator_stride
         if self.concentrators:
             return "total", self.concentrators
         return "per_node", self.concentrators_per_node or 1
 
-    def _finder(self) -> Finder:
+    def finder(self) -> Finder:
         return Finder(
             (self.config_dir, _variable(_VARIABLES["config_dir"])),
             (self.subfile_dir, _variable(_VARIABLES["subfile_dir"])),

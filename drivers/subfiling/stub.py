@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import stat
+import struct
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from .config import NAME, Config, damaged
 
@@ -13,12 +15,21 @@ _MAGIC = b"vfd subfiling stub"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # A larger file is data. Telling that from its size spares a search of the folder.
 _LARGEST = 16 << 10
+# The start of the block in which HDF5's subfiling driver gives its settings: the driver's name,
+# its magic number and its version. A flag and the stripe size follow.
+_DRIVER_BLOCK = b"Subfilin" + struct.pack("<II", 0xFED01331, 1)
+
+
+class Kind(Enum):
+    OURS = auto()  # It names its config.
+    HDF5 = auto()  # A superblock that names HDF5's subfiling driver.
+    SUPERBLOCK = auto()  # One that does not. It may as well be an HDF5 file that was cut short.
+    EMPTY = auto()  # HDF5 accepts this as a stub. It may as well be an empty file.
 
 
 @dataclass(frozen=True)
 class Stub:
-    """An empty file is a possible stub, with none of the fields after `inode`."""
-
+    kind: Kind
     path: str
     inode: int
     # Ours: the config's name, and the folders that it and the stub were in, if those differ.
@@ -26,14 +37,14 @@ class Stub:
     config_dir: str | None = None
     home: str | None = None
     identity: str | None = None
-    # HDF5's: the logical size that its superblock gives, and whether that names the driver.
+    # From a superblock: the logical size, and the stripe size if it is given.
     size: int | None = None
-    names_driver: bool = False
+    stripe_size: int | None = None
 
     @property
     def certain(self) -> bool:
         """Whether it is a stub even if no config can be found."""
-        return self.config is not None or self.names_driver
+        return self.kind in (Kind.OURS, Kind.HDF5)
 
     def outlived(self, config: Config) -> bool:
         """Whether this is an old copy of a stub, and a newer set has since taken the name."""
@@ -58,13 +69,15 @@ class Stub:
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
         if content.startswith(_MAGIC):
-            return cls(path, info.st_ino, *_pointer(content, path))
+            return cls(Kind.OURS, path, info.st_ino, *_pointer(content, path))
         if not content:
-            return cls(path, info.st_ino)
+            return cls(Kind.EMPTY, path, info.st_ino)
         size = _superblock_size(content)
         if size is None or size <= len(content):
             return None
-        return cls(path, info.st_ino, size=size, names_driver=b"Subfilin" in content)
+        kind = Kind.HDF5 if b"Subfilin" in content else Kind.SUPERBLOCK
+        stripe_size = int.from_bytes(content.partition(_DRIVER_BLOCK)[2][4:12], "little")
+        return cls(kind, path, info.st_ino, size=size, stripe_size=stripe_size or None)
 
 
 def save(path: str, config: Config) -> None:

@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import vfd
 import vfd.kit
 
 from ..posix import LocalFile, open_file, sync_path
-from .config import Config, damaged
+from . import hosts, tags
+from .config import damaged
 from .damage import Survey
-from .geometry import Routed
+from .geometry import Geometry, Routed
 
 # A concentrator with more subfiles than this opens the rest for each use.
 _KEPT_OPEN = 128
-_MARKED_BYTES = 4096
+# A subfile's checksum covers this much at either end.
+_END_BYTES = 4096
 _CONTEXT = vfd.Context()
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    """Add the file to an error, and the host too if it is a disk that is full."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            text = f"{error.strerror} on host {hosts.this_host()}"
+            raise OSError(error.errno, text, path) from None
+        error.filename = error.filename or path
+        raise
 
 
 class Subfile(LocalFile):
     def __init__(self, request: vfd.OpenRequest, tuning: vfd.kit.Tuning, least: int) -> None:
-        self.path, self._least = request.path, least
+        self.path, self._least, self._writable = request.path, least, request.mode != "r"
         try:
             super().__init__(open_file(request.path, request.mode), request, tuning)
         except FileNotFoundError:
-            text = "the subfile is missing; if the subfiles are elsewhere, give subfile_dir"
-            raise damaged(text, request.path) from None
+            raise damaged("the subfile is missing", request.path) from None
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
         count = super().read(addr, buffer, context)
         if not count and addr < self._least:
             raise damaged("the subfile was cut short while it was open", self.path)
         return count
+
+    def size(self) -> int:
+        size = super().size()
+        if not self._writable:  # A reader must not be given zeros for bytes that it has seen.
+            self._least = max(self._least, size)
+        return size
 
     def truncate(self, size: int) -> None:
         self._least = min(self._least, size)
@@ -44,63 +65,63 @@ class Subfile(LocalFile):
     def survey(self) -> Survey:
         size = self.size()
         ends = (
-            os.pread(self.descriptor(), _MARKED_BYTES, at)
-            for at in (0, max(0, size - _MARKED_BYTES))
+            os.pread(self.descriptor(), _END_BYTES, at) for at in (0, max(0, size - _END_BYTES))
         )
-        return Survey(size, zlib.crc32(b"".join(ends)))
+        return Survey(self.path, size, zlib.crc32(b"".join(ends)))
 
 
 class Subfiles:
+    """`paths` gives each subfile by its index."""
+
     def __init__(
         self,
-        config: Config,
-        owned: Sequence[int],
+        geometry: Geometry,
+        paths: Mapping[int, str],
+        request: vfd.OpenRequest,
         tuning: vfd.kit.Tuning,
-        *,
-        writable: bool,
-        locked: bool,
-    ):
-        self._tuning = tuning
-        self._config, self._geometry, self._owned = config, config.geometry, owned
-        self._mode, self._locked = "r+" if writable else "r", locked
+    ) -> None:
+        self.paths, self._geometry, self._tuning = paths, geometry, tuning
+        self._mode, self._locked = "r" if request.mode == "r" else "r+", request.locked
         self._open: dict[int, Subfile] = {}
         self._least = 0
-        # A sieved write rewrites its gaps, so writes to one subfile take turns.
-        self._writing = {index: threading.Lock() for index in owned}
+        self._names_synced = False
+        # A subfile that is not kept open has a handle for each use, and they must take turns.
+        self._writing = {index: threading.Lock() for index in paths}
 
     def create(self, permissions: int) -> None:
-        for index in self._owned:
-            path = self._config.subfile(index)
-            with suppress(FileNotFoundError):
-                os.unlink(path)  # Left on a node's own disk, where rank 0 could not clear it.
-            with open_file(path, "x") as file:
+        for path in self.paths.values():
+            with _naming(path), open_file(path, "x") as file:
                 os.fchmod(file.fileno(), permissions)
+
+    def tag(self, tag: tags.Tag, permissions: int, *, sync: bool) -> None:
+        for path in self.paths.values():
+            with _naming(path + tags.SUFFIX):
+                tags.write(path, tag, permissions, sync=sync)
+        if sync:
+            self._sync_folders()
 
     def open(self, least: int) -> None:
         """`least` is the logical size below which a short read means damage."""
         self._least = least
-        for index in self._owned[:_KEPT_OPEN]:
+        for index in list(self.paths)[:_KEPT_OPEN]:
             self._open[index] = self._opened(index)
 
     def _opened(self, index: int) -> Subfile:
-        least = self._geometry.share(self._least, index)
-        request = vfd.OpenRequest(self._config.subfile(index), self._mode, locked=self._locked)
-        return Subfile(request, self._tuning, least)
+        request = vfd.OpenRequest(self.paths[index], self._mode, locked=self._locked)
+        return Subfile(request, self._tuning, self._geometry.share(self._least, index))
 
     @contextmanager
     def _using(self, index: int) -> Iterator[Subfile]:
         subfile = self._open.get(index) or self._opened(index)
         try:
-            yield subfile
-        except OSError as error:
-            error.filename = error.filename or subfile.path
-            raise
+            with _naming(subfile.path):
+                yield subfile
         finally:
             if index not in self._open:
                 subfile.close()
 
     def _each(self, action: Callable[[int, Subfile], object]) -> None:
-        for index in self._owned:
+        for index in self.paths:
             with self._writing[index], self._using(index) as subfile:
                 action(index, subfile)
 
@@ -144,10 +165,17 @@ class Subfiles:
         self._least = min(self._least, size)
         self._each(fit)
 
-    def sync(self) -> None:
+    def sync(self, *, tagged: bool) -> None:
         self._each(lambda _, subfile: subfile.flush(True))
-        if self._owned:
-            sync_path(self._config.subfile_dir)
+        if not self._names_synced:
+            for path in self.paths.values() if tagged else ():
+                sync_path(path + tags.SUFFIX)
+            self._sync_folders()
+
+    def _sync_folders(self) -> None:
+        for folder in {os.path.dirname(path) for path in self.paths.values()}:
+            sync_path(folder)
+        self._names_synced = True
 
     def close(self) -> None:
         while self._open:

@@ -16,6 +16,7 @@ def stored_bytes(driver: vfd.Driver, path: str) -> bytes | None:
         return b"".join(map(Path.read_bytes, sorted(file.parent.glob(f"{file.stem}-*"))))
     if name == "subfiling":
         config, *subfiles = map(Path, driver.files(path)[1:])
+        subfiles = [subfile for subfile in subfiles if subfile.suffix != ".tag"]
         stripe = int(re.findall(r"^stripe_size=(\d+)", config.read_text(), re.M)[0])
         contents = map(Path.read_bytes, subfiles)
         stripes = [[data[i : i + stripe] for i in range(0, len(data), stripe)] for data in contents]

@@ -1,0 +1,1 @@
+vfd subfile a5d5c146bb5a6726 67eec8765d5d80d6
