@@ -144,6 +144,92 @@ def test_trace(cli, tmp_path):
     assert "line 1" in cli("trace", "my set", status=1)
 
 
+@pytest.mark.parametrize("command", ["info", "verify", "fuse", "copy", "drain"])
+def test_a_part_is_not_taken_for_the_whole(cli, tmp_path, command):
+    put("m%d", BYTES, vfd.get_driver("family", member_size=3000))
+    put("f.bin", BYTES[:6000], vfd.get_driver("family", member_size=3000))
+    vfd.npy.save("a%02d.npy", range(999), driver=vfd.get_driver("family", member_size=5000))
+    before, out = names(tmp_path), ["out"] * (command in ("fuse", "copy"))
+    wholes = dict.fromkeys(tmp_path.glob("my set.*"), "my set'")
+    wholes |= {"m0": "'m%d'", "m3": "'m%d'", "f-000001.bin": "f-%06d.bin", "a00.npy": "a%02d.npy"}
+    for part, whole in wholes.items():
+        assert whole in cli(command, part, *out, status=1)
+    assert names(tmp_path) == before
+
+
+def test_numbered_files_that_are_no_family(cli, capsys):
+    for step in range(3):
+        vfd.npy.save(f"step{step}.npy", range(99))
+        put(f"raw{step}", noise(100, step))
+    cli("fuse", "step1.npy", "a")
+    assert "raw%d" in cli("fuse", "raw1", "b", status=1)
+    cli("fuse", "raw1", "b", "--driver", "posix")
+    assert main(["copy", "raw1", "c"]) == 0 and "note" in capsys.readouterr().err
+    assert get("b") == get("c") == noise(100, 1)
+
+
+@pytest.mark.parametrize(
+    "side, options",
+    [
+        ("b.log", ["--driver", "log"]),
+        ("mine", ["--driver", "log", "-o", "log_path=mine"]),
+        ("b.log", ["--driver", "faults", "-o", "inner=log"]),
+        ("b.mirror", ["--driver", "splitter"]),
+        ("b-000003.mirror", ["--driver", "splitter", "-o", "mirror_driver=family"]),
+        ("b-000003", ["--driver", "family"]),
+    ],
+)
+def test_no_file_is_replaced_unasked_and_the_source_never(cli, tmp_path, side, options):
+    put(side, b"mine")
+    assert side in cli("copy", "my set", "b", *options, status=1)
+    assert "part of the source" in cli("copy", side, "b", "-f", *options, status=1)
+    assert get(side) == b"mine" and not os.path.exists("b")
+    cli("copy", "my set", "b", "-f", *options)
+    assert get("b", "family" if options[1] == "family" else None) == BYTES
+
+
+def test_no_option_leads_into_the_source(cli, tmp_path):
+    put(".b.vfd-new", b"rescue me")
+    assert "part of the source" in cli("copy", ".b.vfd-new", "b", status=1)
+    for part in tmp_path.glob("my set*"):
+        for driver, option in ("log", "log_path"), ("splitter", "mirror_path"):
+            cli("copy", "my set", "c", "-f", "--driver", driver, "-o", f"{option}={part}", status=1)
+        cli("verify", "my set", "--driver", "log", "-o", f"log_path={part}", status=1)
+    assert (get("my set"), get(".b.vfd-new")) == (BYTES, b"rescue me")
+
+
+@pytest.mark.parametrize("driver", ["posix", "subfiling", "family", "splitter"])
+def test_a_copy_has_the_permissions_of_its_source(cli, tmp_path, driver):
+    (tmp_path / "to").mkdir()
+    for mode in 0o600, 0o664, 0o440:
+        os.chmod("my set", mode)
+        cli("copy", "my set", "to/b", "--driver", driver, "--force")
+        assert {path.stat().st_mode & 0o777 for path in (tmp_path / "to").iterdir()} == {mode}
+
+
+def test_tuning_and_help(cli, capsys):
+    cli("copy", "my set", "b", "-o", "tuning=window=4M,max_gap=1K")
+    assert "mean 'window'" in cli("copy", "my set", "c", "-o", "tuning=windw=4M", status=1)
+    for command in "info", "verify", "copy", "fuse", "drain", "trace":
+        with pytest.raises(SystemExit):
+            main([command, "--help"])
+        assert f"vfd {command} " in capsys.readouterr().out.partition("example:")[2]
+
+
+def test_drain(cli, tmp_path):
+    (tmp_path / "run").mkdir()
+    put("run/f", BYTES, striped(subfile_dir="scratch"))
+    for _ in range(2):
+        cli("drain", "run/f")
+        assert (names("scratch"), get("run/f")) == ([], BYTES)
+    before = names(tmp_path)
+    cli("drain", "my set")
+    assert (names(tmp_path), get("my set")) == (before, BYTES)
+    put("plain", BYTES)
+    assert "not a subfiling set" in cli("drain", "plain", status=1)
+    assert "No such file" in cli("drain", "nothing", status=1)
+
+
 def test_exit_statuses():
     assert run("-m", "vfd", "info").status == run("-m", "vfd", "info", "f", "-o", "x").status == 2
     for arguments in (["info", "/no/such/file"], ["conform", "posics"]):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from . import conform, copy, drivers, inspect, trace
+from . import conform, copy, drain, drivers, inspect, trace
 from .common import one_line
 
 
@@ -14,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vfd", description="Inspect, copy and test vfd files.")
     parser.add_argument("--version", action="version", version=f"vfd {version('pyvfd')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (drivers, inspect, copy, conform, trace):
+    for module in (drivers, inspect, copy, drain, conform, trace):
         module.add_to(commands.add_parser)
     given = parser.parse_args(arguments)
     # A batch system's SIGTERM unwinds like Ctrl-C, so that no half-written output is left.

@@ -1,4 +1,4 @@
-"""What the commands share: driver options, sizes, tables and progress."""
+"""What the commands share: driver options, ranks, sizes, tables and progress."""
 
 import argparse
 import sys
@@ -9,8 +9,10 @@ import numpy as np
 
 from vfd._driver.driver import Driver
 from vfd._driver.registry import get_driver
+from vfd._file import opening as _opening
 from vfd._file.file import File
-from vfd._file.opening import driver_of
+from vfd._ranks.mpi import load_mpi
+from vfd._ranks.team import Team, together
 from vfd._request.buffers import Bytes
 
 from .parts import refuse_part
@@ -19,6 +21,41 @@ AddParser = Callable[..., argparse.ArgumentParser]
 Options = list[tuple[str, str]]
 
 _BLOCK = 4 << 20
+
+
+def add_command(
+    add_parser: AddParser, name: str, text: str, example: str, *, parallel: bool = False
+) -> argparse.ArgumentParser:
+    parser = add_parser(
+        name,
+        help=text,
+        description=text,
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    if parallel:
+        about = "run under mpiexec, with a rank on each host that has subfiles on its own disk"
+        parser.add_argument("--parallel", action="store_true", help=about)
+    return parser
+
+
+def on_all_ranks(
+    run: Callable[[argparse.Namespace, Team], None],
+) -> Callable[[argparse.Namespace], int]:
+    """Give a command its team. A failure is then that of all ranks, and rank 0 reports it."""
+
+    def command(given: argparse.Namespace) -> int:
+        comm = load_mpi().COMM_WORLD if given.parallel else None
+        try:
+            with together(comm) as team:
+                run(given, team)
+        except Exception:
+            if comm is None or comm.rank == 0:
+                raise
+            return 1
+        return 0
+
+    return command
 
 
 def add_options(parser: argparse.ArgumentParser, *flags: str, about: str = "driver") -> None:
@@ -48,11 +85,29 @@ def configured(name: str, options: Options) -> Driver:
     return get_driver(name, **values)
 
 
-def reader_of(path: str, name: str | None, options: Options, *, joining: bool = False) -> Driver:
+def reader_of(
+    path: str,
+    name: str | None,
+    options: Options,
+    team: Team | None = None,
+    *,
+    joining: bool = False,
+) -> Driver:
     """With no name, the options go to the driver that recognises the file."""
-    if name is None or name.strip().lower() in ("subfiling", "family"):
-        refuse_part(path, joining=joining)
-    return configured(name or driver_of(path, None).name, options)
+
+    def choose() -> str:
+        if name is None or name.strip().lower() in ("subfiling", "family"):
+            refuse_part(path, joining=joining)
+        return name or _opening.driver_of(path, None).name
+
+    return configured((team or Team()).from_first("which driver", choose), options)
+
+
+def open_source(path: str, driver: Driver, team: Team) -> File:
+    """Collective. If the driver is for one process, each rank opens the file by itself."""
+    with team.step("opening the source"):
+        comm = team.comm if driver.capabilities.parallel else None
+        return _opening.open(path, driver=driver, comm=comm)
 
 
 def one_line(error: BaseException) -> str:
@@ -75,16 +130,22 @@ def print_table(rows: Sequence[Sequence[object]], left: int = 1) -> None:
         print("  ".join(padded).rstrip())
 
 
-def blocks(file: File, doing: str) -> Iterator[tuple[int, Bytes]]:
-    """The whole file, through one buffer, with a progress bar on a terminal."""
+def blocks(file: File, doing: str, team: Team, readers: int) -> Iterator[tuple[int, Bytes]]:
+    """Collective: the file's blocks, dealt to the first `readers` ranks, through one buffer each.
+
+    A terminal is shown a progress bar.
+    """
     buffer, began, drawn = np.empty(_BLOCK, np.uint8), time.monotonic(), 0.0
-    shown = sys.stderr.isatty()
+    shown = team.rank == 0 and sys.stderr.isatty()
     try:
-        for addr in range(0, file.eoa, _BLOCK):
-            block = buffer[: file.eoa - addr]
-            file.read_into(addr, block)
-            yield addr, block
-            done, now = addr + len(block), time.monotonic()
+        for first in range(0, file.eoa, readers * _BLOCK):
+            addr, done = first + team.rank * _BLOCK, min(first + readers * _BLOCK, file.eoa)
+            block = buffer[: max(0, done - addr)]
+            with team.step(doing):
+                file.read_into(addr, block)
+            if len(block):
+                yield addr, block
+            now = time.monotonic()
             if shown and (now - drawn > 0.1 or done == file.eoa):
                 bar = "#" * (30 * done // file.eoa)
                 speed = size_text(done / max(now - began, 1e-6))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .common import AddParser, print_table, size_text
+from .common import AddParser, add_command, print_table, size_text
 
 _COLUMNS = 64
 _MOST_ROWS = 32
@@ -29,7 +29,7 @@ class _Line(NamedTuple):
 
 def add_to(add_parser: AddParser) -> None:
     text = "sum up a log driver's file, and draw the access pattern"
-    parser = add_parser("trace", help=text, description=text)
+    parser = add_command(add_parser, "trace", text, "vfd trace run.h5.log")
     parser.add_argument("log")
     parser.set_defaults(run=run)
 
