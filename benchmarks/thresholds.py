@@ -1,8 +1,9 @@
-"""Times both sides of each rule in `drivers/_rules.py`. Run it under `mpiexec -n 2`, or more."""
+"""Times both sides of each field of `vfd.kit.Tuning`. Run it under `mpiexec -n 2`, or more."""
 
 import tempfile
 import time
 import timeit
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -10,24 +11,24 @@ from mpi4py import MPI
 
 import vfd
 from vfd.h5 import _callbacks
-from vfd_drivers import _rules
+from vfd.kit import Tuning
 
 COMM = MPI.COMM_WORLD
 HUGE, SIZE = 1 << 60, 32 << 20
-SIEVE, DIRECT = {"GAP": HUGE, "LARGE": HUGE, "FEW": 1}, {"FEW": HUGE, "WHOLE": 0}
-EXCHANGE, MERGE = {"FINE": HUGE, "SPREAD": 0, "FEW": 1}, {"FINE": 0, "WHOLE": HUGE, "CROWD": 0}
-STRIPES = {"CROSSINGS": HUGE}, {"CROSSINGS": -HUGE}
+SIEVE = {"max_gap": HUGE, "max_sieved_piece": HUGE, "min_pieces": 1}
+DIRECT = {"min_pieces": HUGE, "max_merged_piece": 0}
+EXCHANGE = {"max_exchanged_piece": HUGE, "min_read_spread": 0, "min_pieces": 1}
+MERGE = {"max_exchanged_piece": 0, "max_merged_piece": HUGE, "min_pieces_to_merge": 0}
+STRIPES = {"pieces_per_stripe": 1}, {"pieces_per_stripe": HUGE}
 
 
-def best(path, way, size, step, count, rules, driver, comm):
+def best(path, way, size, step, count, tuning, driver, comm):
     """Milliseconds for `count` pieces of `size`, one every `step`, which the ranks take in turn."""
     mine = slice(None) if comm is None else slice(comm.rank, None, comm.size)
     selection = vfd.Selection((count, step))[mine, :size]
     part, times = vfd.Part(0, selection, np.ones(selection.shape, "u1")), []
-    with (
-        mock.patch.multiple(_rules, **rules),
-        vfd.open(path, "w", driver=driver, comm=comm) as file,
-    ):
+    driver = replace(vfd.get_driver(driver) if isinstance(driver, str) else driver, tuning=tuning)
+    with vfd.open(path, "w", driver=driver, comm=comm) as file:
         file.write_same(file.allocate(count * step), bytes(count * step))
         for _ in range(5):
             began = time.perf_counter()
@@ -43,7 +44,7 @@ def compare(rule, sides, cases, driver="posix", comm=None, ways=("read", "write"
         for way in ways if comm or COMM.rank == 0 else ():
             found = []
             for label, *shape in cases:
-                one, other = (best(path, way, *shape, rules, driver, comm) for rules in sides)
+                one, other = (best(path, way, *shape, Tuning(side), driver, comm) for side in sides)
                 found.append(f"{label}: {one / other:.2f}")
             if COMM.rank == 0:
                 print(f"{rule}, {way}: {', '.join(found)}", flush=True)
@@ -59,28 +60,24 @@ def by_count(*counts, size=64, step=128):
 
 
 gaps = [(gap, 64, gap, SIZE // gap) for gap in (2048, 4096, 8192, 16384, 32768)]
-compare("GAP: sieve / direct, by gap", (SIEVE, DIRECT), gaps)
+compare("max_gap: sieve / direct, by gap", (SIEVE, DIRECT), gaps)
 sizes = [(size, size, size + 64, SIZE // size) for size in (4096, 16384, 32768, 131072)]
-compare("LARGE: sieve / direct, by size", (SIEVE, DIRECT), sizes)
-compare("FEW: sieve / direct, by count", (SIEVE, DIRECT), by_count(3, 12, 48))
+compare("max_sieved_piece: sieve / direct, by size", (SIEVE, DIRECT), sizes)
+compare("min_pieces: sieve / direct, by count", (SIEVE, DIRECT), by_count(3, 12, 48))
 for window in (1 << 18, 1 << 22):
     compare(
-        f"WINDOW: {window} / 1 MiB", ({"WINDOW": window}, {"WINDOW": 1 << 20}), by_size(64, gap=2)
+        f"window: {window} / 1 MiB", ({"window": window}, {"window": 1 << 20}), by_size(64, gap=2)
     )
-batches = by_count(32, 128, 512, step=32768)
 compare(
-    "BATCH: io_submit / pread, by count", ({"BATCH": 1}, {"BATCH": HUGE}), batches, ways=["read"]
-)
-compare(
-    "FINE: exchange / MPI-IO, by size",
+    "max_exchanged_piece: exchange / MPI-IO, by size",
     (EXCHANGE, MERGE),
     by_size(256, 4096, 16384, 32768, 65536),
     "mpio",
     COMM,
 )
-alone = {"SPREAD": HUGE}
+alone = {"min_read_spread": HUGE}
 compare(
-    f"SPREAD: exchange / own sieve, at {COMM.size}",
+    f"min_read_spread: exchange / own sieve, at {COMM.size}",
     (EXCHANGE, alone),
     by_size(8),
     "mpio",
@@ -88,19 +85,19 @@ compare(
     ["read"],
 )
 compare(
-    "WHOLE: MPI-IO / direct, by size",
+    "max_merged_piece: MPI-IO / direct, by size",
     (MERGE, DIRECT),
     by_size(1 << 15, 1 << 17, 1 << 20),
     "mpio",
     COMM,
 )
 crowds = by_count(16, 64, 256, size=32768, step=32768)
-compare("CROWD: MPI-IO / direct, by count", (MERGE, DIRECT), crowds, "mpio", COMM)
+compare("min_pieces_to_merge: MPI-IO / direct, by count", (MERGE, DIRECT), crowds, "mpio", COMM)
 striped = vfd.get_driver("subfiling", stripe_size=1 << 16, subfile_count=3)
 per_stripe = [
     (count, (1 << 15) // count, (1 << 16) // count, count * 256) for count in (64, 512, 4096)
 ]
-compare("PIECES_PER_STRIPE: symbolic / spelled out", STRIPES, per_stripe, striped)
+compare("pieces_per_stripe: symbolic / spelled out", STRIPES, per_stripe, striped)
 
 
 def chunked_read(rows, few_pieces):

@@ -61,13 +61,14 @@ class Stub:
     def load(cls, path: str) -> Stub | None:
         """None if there is no such file, or if it holds data of its own."""
         try:
-            info, path = os.stat(path), os.path.realpath(path)
+            info = os.stat(path)
             if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST:
                 return None
             with open(path, "rb") as file:
                 content = file.read()
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return None
+        path = os.path.realpath(path)
         if content.startswith(_MAGIC):
             return cls(Kind.OURS, path, info.st_ino, *_pointer(content, path))
         if not content:
