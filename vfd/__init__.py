@@ -19,7 +19,7 @@ from vfd._errors import (
     SelectionError,
 )
 from vfd._file.file import File
-from vfd._file.opening import access, delete, open
+from vfd._file.opening import access, delete, open, recover
 from vfd._ranks.mpi import load_mpi
 from vfd._ranks.owned import in_rank_order, together
 from vfd._ranks.team import Team
@@ -37,7 +37,7 @@ __all__ = [
     "Operation", "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection",
     "SelectionError", "Strided", "Team", "Transfer", "Vector", "Wrapper", "WrapperHandle",
     "access", "available_drivers", "delete", "get_driver", "hookimpl", "in_rank_order", "load_mpi",
-    "open", "register", "together",
+    "open", "recover", "register", "together",
 ]  # fmt: skip
 
 

@@ -4,17 +4,18 @@ import argparse
 import signal
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
 
-from . import conform, copy, drain, drivers, inspect, trace
+import vfd
+
+from . import conform, copy, drain, drivers, inspect, recover, trace
 from .common import one_line
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vfd", description="Inspect, copy and test vfd files.")
-    parser.add_argument("--version", action="version", version=f"vfd {version('pyvfd')}")
+    parser.add_argument("--version", action="version", version=f"vfd {vfd.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (drivers, inspect, copy, drain, conform, trace):
+    for module in (drivers, inspect, recover, copy, drain, conform, trace):
         module.add_to(commands.add_parser)
     given = parser.parse_args(arguments)
     # A batch system's SIGTERM unwinds like Ctrl-C, so that no half-written output is left.

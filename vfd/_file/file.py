@@ -19,7 +19,10 @@ from vfd._driver.driver import Driver
 from vfd._driver.forwarding import Operation
 from vfd._driver.handle import Context
 from vfd._errors import AddressError
+from vfd._file.choosing import Journal
 from vfd._file.extent import Extent
+from vfd._file.journal.reader import JournalReader
+from vfd._file.journal.writer import JournalWriter
 from vfd._file.life import Life, State
 from vfd._file.storage import Storage
 from vfd._file.stream import Stream
@@ -115,6 +118,14 @@ class File:
     def staged(self) -> bool:
         """Whether it was opened with `staged=True`."""
         return self._intent.staged
+
+    @property
+    def journal(self) -> Journal:
+        """For a writer, the `journal` that it was opened with, or False if it is staged.
+
+        For a reader, whether it sees one commit: it was opened with `journal=True`, or found one.
+        """
+        return isinstance(self._handle, JournalReader) if self.mode == "r" else self._intent.journal
 
     @property
     def closed(self) -> bool:
@@ -458,24 +469,62 @@ class File:
     def flush(self, *, sync: bool = True) -> None:
         """Collective: hand all that any rank has written to the storage.
 
+        With a journal this is an atomic commit. If a write has failed on any rank since the last
+        one, it raises that error instead, and closing then rolls the file back.
+
         Parameters
         ----------
         sync : bool
             Also wait until it is stable, as `fsync` does.
         """
         self._require_open()
-        sync = bool(self._team.largest("flush", bool(sync))[0])
-        if self._life.can_write:
-            with self._collective("the end of flush", writing=True):
-                self._handle.flush(sync)
+        life, commits = self._life, isinstance(self._handle, JournalWriter)
+        try:
+            (wanted,) = self._team.meet(
+                "flush", bool(sync), error=life.failed_write if commits else None
+            )
+            if commits:
+                self._handle.flush(bool(wanted))  # It is made of steps already.
+            elif life.can_write:
+                with self._collective("the end of flush", writing=True):
+                    self._handle.flush(bool(wanted))
+        except BaseException as error:
+            life.note(error, writing=commits)
+            raise
+
+    def refresh(self) -> bool:
+        """Collective: move a reader to the newest commit, and set `eoa` to its size.
+
+        If the file was replaced, the reader moves to the new one. Without a journal it moves to
+        the file as it is now. A writer is always at the newest state, so there it does nothing.
+
+        Returns
+        -------
+        bool
+            Whether there was anything newer.
+
+        Examples
+        --------
+        >>> with vfd.open("results", journal=True) as f:
+        ...     while not f.refresh():
+        ...         time.sleep(1)
+        """
+        self._require_open()
+        self._team.barrier("refresh")
+        if self.mode != "r":
+            return False
+        with self._life.noting():
+            self._life.storage, moved = self._life.storage.refreshed()
+        self._use(self._life.storage)
+        return moved
 
     # Closing
 
     def close(self) -> None:
         """Collective: grow a writable file to `eoa`, and close it. It does not sync.
 
-        A second call does nothing. A staged file is discarded, with a `RuntimeWarning`: call
-        `commit` to keep it, or `abort` to discard it quietly.
+        A second call does nothing. With a journal it commits, as `flush` does. A staged file is
+        discarded with a `RuntimeWarning`: call `commit` to keep it, or `abort` to drop it quietly.
         """
         unintended = self.staged and self._life.state is State.OPEN
         self._life.close(self._finish)
@@ -499,7 +548,7 @@ class File:
         self._life.close(self._finish, publish=True)
 
     def abort(self) -> None:
-        """Collective: close without finishing. A staged file is discarded.
+        """Collective: close without finishing. A staged file is discarded, a journal rolled back.
 
         The file is not grown to `eoa`, and the `before_close` work does not run. It works after a
         `MismatchError`, and a second call does nothing.
@@ -510,7 +559,7 @@ class File:
         """Have `work()` run on all ranks as the file closes, once they are known to agree.
 
         It is for a format's last writes. It does not run for a reader, nor when the file is
-        aborted or discarded, nor when only some ranks leave it by an exception.
+        aborted, discarded or rolled back, nor when only some ranks leave it by an exception.
         """
         self._last_work = work
 
@@ -537,8 +586,14 @@ class File:
             self._life.leave(error, self._finish)
 
     def __del__(self) -> None:
-        if self._team.comm is None and self._process == os.getpid():
-            self.close()
+        if self._team.comm is not None or self._process != os.getpid() or self.closed:
+            return
+        # It may be dropped because an exception is unwinding the stack, in mid-transaction.
+        if isinstance(self._handle, JournalWriter) and self._handle.has_changes:
+            self.abort()
+            text = f"{self.path!r} was never closed, so its changes since flush() are rolled back"
+            warnings.warn(text, RuntimeWarning, stacklevel=1)
+        self.close()
 
     def _close_at_exit(self, error: BaseException | None) -> None:
         if self._closer is not None:

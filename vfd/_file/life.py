@@ -4,7 +4,7 @@ Terms
 -----
 atomic     A file that is staged or journalled: unfinished work is never left in it.
 finish     Run the format's `before_close` work, and grow the file to `eoa`.
-release    Close the handle and unlock. An atomic file is *kept* or else dropped.
+release    Close the handle and unlock. An atomic file is *kept*, or else dropped or rolled back.
 leave      Close because an exception is leaving this rank's `with` block.
 break up   Close on all ranks, because some have left or closed while others went on.
 
@@ -65,7 +65,7 @@ class Life:
     def __init__(self, storage: Storage) -> None:
         self.storage, self._team = storage, storage.team
         self._path, self._writable = storage.intent.path, storage.intent.mode != "r"
-        self._atomic = storage.intent.staged
+        self._atomic = storage.intent.staged or bool(storage.intent.journal)
         self.state = State.OPEN
         # What follows from the state, kept at hand for the quickest calls.
         self.can_read, self.can_write = True, self._writable
@@ -187,7 +187,7 @@ class Life:
                 # A late rank that left finishes closing on a background thread, which needs
                 # MPI_THREAD_MULTIPLE. Without that, skip the collective close and only unlock.
                 self._become(State.CLOSED)
-                self.storage.reservation.release_alone()
+                self.storage.release_alone()
 
     def _finish_unless_atomic(self, finish: Callable[[], bool]) -> None:
         if self._writable and self._agreed and not self._atomic:

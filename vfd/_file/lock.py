@@ -45,7 +45,7 @@ class Lock:
         return held
 
     def is_at(self, path: str) -> bool:
-        return _is_at(self._fd, path)
+        return is_at(self._fd, path)
 
     def sync(self) -> None:
         os.fsync(self._fd)
@@ -57,9 +57,22 @@ class Lock:
         fds, self._fd, self._aside_fd = (self._fd, self._aside_fd), -1, -1
         for fd in fds:
             if fd >= 0:
-                with suppress(OSError):
-                    fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep it through a close.
+                unlock(fd)
                 os.close(fd)
+
+
+def lock_if_harmless(fd: int, path: str, shown: str) -> bool:
+    """Lock an open file, unless that would block I/O on it. Raises if another has it locked."""
+    held = _flock(fd, shown, "r+")
+    if held and _blocks_byte_ranges(path):
+        unlock(fd)
+        return False
+    return held
+
+
+def unlock(fd: int) -> None:
+    with suppress(OSError):
+        fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep the lock through a close.
 
 
 def _locked(path: str, mode: str, shown: str, *, wanted: bool) -> tuple[int, bool, bool]:
@@ -69,7 +82,7 @@ def _locked(path: str, mode: str, shown: str, *, wanted: bool) -> tuple[int, boo
         try:
             held = wanted and _flock(fd, shown, mode)
             # Its last holder may have replaced or removed it just before letting go.
-            if _is_at(fd, path):
+            if is_at(fd, path):
                 return fd, created, held
         except BaseException:
             os.close(fd)
@@ -77,7 +90,7 @@ def _locked(path: str, mode: str, shown: str, *, wanted: bool) -> tuple[int, boo
         os.close(fd)
 
 
-def _is_at(fd: int, path: str) -> bool:
+def is_at(fd: int, path: str) -> bool:
     try:
         return os.path.samestat(os.fstat(fd), os.stat(path))
     except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Opening, probing and deleting a file."""
+"""Opening, probing, recovering and deleting a file."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from vfd._driver.driver import Access, Driver
 from vfd._driver.registry import named as named
 from vfd._driver.wrapper import Wrapper, chain, core_of, local_file
 from vfd._errors import OptionError
+from vfd._file.choosing import Intent, Journal, chosen
 from vfd._file.file import File
+from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
+from vfd._file.paths import resolved
 from vfd._file.reservation import sweep
 from vfd._file.staging import clear_remains
-from vfd._file.storage import Intent, attach, chosen
+from vfd._file.storage import attach, recover_if_needed
 from vfd._ranks.owned import OwnedTeam, together
 from vfd._ranks.team import Team
 
@@ -37,6 +40,7 @@ def open(
     comm: MPI.Intracomm | None = None,
     staged: bool = False,
     locking: bool = True,
+    journal: Journal = False,
 ) -> File:
     """Open a file, and return it as a `File`.
 
@@ -55,6 +59,11 @@ def open(
         from `with`, and then the new one.
     locking : bool
         Whether a writer keeps other writers out. Readers take no lock.
+    journal : bool or "sync"
+        For a writer: `flush` and `close` are atomic commits, and if the process dies the file goes
+        back to the last one. With "sync" that also holds through a loss of power. For a reader:
+        see one commit, even of a writer that starts later. A journal that is there is used by a
+        reader, and rolled back by a writer, whatever is given here.
 
     Raises
     ------
@@ -65,7 +74,7 @@ def open(
     OptionError
         If an argument is bad, or asks for more than the driver can do.
     DamagedError
-        If the stored files are incomplete or contradict each other.
+        If the stored files are incomplete or contradict each other, or their journal.
 
     Examples
     --------
@@ -75,14 +84,14 @@ def open(
     team = OwnedTeam(comm)
     try:
         try:
-            intent = _checked(path, mode, driver, staged, locking)
+            intent = _checked(path, mode, driver, staged, locking, journal)
         except Exception as error:
             team.meet("open", error=error)
             raise
         if team.size > 1:
             core = core_of(intent.driver)
             where = os.path.abspath(intent.path), intent.mode, core and core.name
-            team.same("open", (*where, intent.staged))
+            team.same("open", (*where, intent.staged, intent.journal))
         if intent.mode == "a":
             with suppress(FileNotFoundError):
                 return File(attach(replace(intent, mode="r+"), team))
@@ -94,7 +103,7 @@ def open(
 
 
 def _checked(
-    path: Path, mode: str, driver: Driver | str | None, staged: bool, locking: bool
+    path: Path, mode: str, driver: Driver | str | None, staged: bool, locking: bool, journal: object
 ) -> Intent:
     name, given = os.fsdecode(path), named(driver)
     core_of(given)  # A wrapper's inner driver may be misspelt.
@@ -102,7 +111,56 @@ def _checked(
         raise OptionError(f"invalid mode {mode!r}; use one of {', '.join(_MODES)}")
     if staged and _MODES[mode] not in ("w", "x"):
         raise OptionError(f"staged=True replaces a whole file: use mode w or x, not {mode}")
-    return Intent(name, _MODES[mode], given, bool(staged), locking)
+    if isinstance(journal, str) and journal.strip().lower() == "sync":
+        kind: Journal = "sync"
+    elif journal in (None, False, True):
+        kind = bool(journal)
+    else:
+        raise OptionError(f'journal must be False, True or "sync", not {journal!r}')
+    # A staged file is atomic already.
+    return Intent(name, _MODES[mode], given, bool(staged), locking, not staged and kind)
+
+
+def recover(
+    path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
+) -> bool:
+    """Roll a file back to its last commit, and remove the journal that a dead writer left.
+
+    Afterwards it is an ordinary file, which any tool can read. Opening it for writing does the
+    same. If the recovery is killed, it can be run again.
+
+    Parameters
+    ----------
+    path, driver, comm
+        As for `vfd.open`.
+
+    Returns
+    -------
+    bool
+        Whether there was a journal. If not, nothing is done.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no such file.
+    BlockingIOError
+        If its writer is still alive.
+    DamagedError
+        If the journal is damaged, or does not belong to the file. Nothing is changed then.
+
+    Examples
+    --------
+    >>> vfd.recover("results.h5")
+    True
+    """
+    team = OwnedTeam(comm)
+    try:
+        with team.step("recover"):
+            intent = Intent(os.fsdecode(path), "r+", named(driver))
+        team.same("recover", os.path.abspath(intent.path))
+        return recover_if_needed(intent, team)
+    finally:
+        team.free()
 
 
 def access(
@@ -129,7 +187,7 @@ def access(
 def delete(
     path: Path, *, driver: Driver | str | None = None, comm: MPI.Intracomm | None = None
 ) -> None:
-    """Remove a file, with all the files that its driver keeps for it.
+    """Remove a file, with all the files that its driver keeps for it, and its journal.
 
     Parameters
     ----------
@@ -176,4 +234,6 @@ def _delete(path: str, driver: Driver) -> list[Sweeper]:
             sweepers += claims.clear(path, driver)
         driver.delete(path)
         claims.remove(sides)
+        if local is not None:
+            discard_log(resolved(local))
     return sweepers

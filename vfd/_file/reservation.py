@@ -11,7 +11,9 @@ from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Driver
 from vfd._driver.wrapper import local_file
 from vfd._errors import logged
+from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
+from vfd._file.paths import resolved
 from vfd._file.staging import Stage, clear_remains
 from vfd._ranks.team import Team
 
@@ -59,6 +61,8 @@ class Reservation:
         if locking:
             self._lock = Lock(local, mode)
         self._sweepers += clear_remains(local, driver, locking=locking)
+        if mode == "w" or (mode == "x" and (self._lock or not os.path.lexists(local))):
+            discard_log(resolved(local))
         if mode == "w" and not (self._lock and self._lock.created):
             self._sweepers += claims.clear(local, driver)
             if self._lock and not self._lock.is_at(local):
@@ -69,12 +73,12 @@ class Reservation:
         # Taking the lock has made the file, and has made the check that x asks for.
         return Grant(path, "w" if mode == "x" else mode, self._lock.held)
 
-    def publish(self, *, has_data: bool, sync: bool = True) -> None:
+    def publish(self, *, has_data: bool, sync: bool = True, has_new_log: bool = False) -> None:
         """Put the staged file in its place. The lock goes with it."""
 
         def publish() -> None:
             if self._stage:
-                self._stage.publish(has_data=has_data, sync=sync)
+                self._stage.publish(has_data=has_data, sync=sync, has_new_log=has_new_log)
 
         self._with_sweeping("close: publishing", publish)
 

@@ -12,6 +12,7 @@ from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Driver
 from vfd._driver.wrapper import Wrapper, chain, core_of
 from vfd._errors import OptionError, logged
+from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
 from vfd._file.paths import UNSUPPORTED, beside, copy_permissions, sync_folder
 
@@ -61,7 +62,7 @@ class Stage:
             raise OSError(errno.EINVAL, "only a regular file can be staged", self.target)
         return lock
 
-    def publish(self, *, has_data: bool, sync: bool = True) -> None:
+    def publish(self, *, has_data: bool, sync: bool, has_new_log: bool) -> None:
         """Put the temporary in the target's place. With `sync`, its data is synced already."""
         if not self._new.is_at(self.path):
             raise OSError(errno.ESTALE, "another writer removed the staged file", self.target)
@@ -78,6 +79,8 @@ class Stage:
             self._new.sync()
             for other in {os.path.dirname(file) for file in files if file != self.path}:
                 sync_folder(other)
+        if not has_new_log:
+            discard_log(self.target)
         old = self._replace() if self._replaces else self._create()
         placed = [self._place(side) for side in sides]
         if sync:

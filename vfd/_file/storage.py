@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 import errno
-import io
 import os
-import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
-from vfd._driver import claims
 from vfd._driver.driver import Driver, OpenRequest
-from vfd._driver.forwarding import TakingTurns, WrapperHandle, give_up, hears_the_outcome
-from vfd._driver.handle import Handle, classes_named_by
-from vfd._driver.registry import get_driver
-from vfd._driver.wrapper import completed, core_of, local_file
-from vfd._errors import OptionError, logged
+from vfd._driver.forwarding import hears_the_outcome
+from vfd._driver.handle import Handle
+from vfd._driver.wrapper import local_file
+from vfd._errors import Error, logged
+from vfd._file.choosing import Intent, cannot_stage, chosen, require_capabilities
+from vfd._file.handles import close_handle, drop_handle, open_handle
+from vfd._file.journal.log import log_path, remove_draft
+from vfd._file.journal.reader import JournalReader
+from vfd._file.journal.writer import JournalWriter, Replacement
+from vfd._file.paths import resolved
+from vfd._file.recovery import recover
 from vfd._file.reservation import Reservation
 from vfd._ranks.owned import OwnedTeam
 from vfd._ranks.team import Team
 
 _MOST_REPLACEMENTS = 20
-
-
-@dataclass(frozen=True)
-class Intent:
-    """The arguments of `vfd.open`, checked. The mode is r, r+, w or x."""
-
-    path: str
-    mode: str
-    driver: Driver | None
-    staged: bool = False
-    locking: bool = True
 
 
 @dataclass
@@ -44,137 +34,215 @@ class Storage:
     handle: Handle
     reservation: Reservation
     size: int  # When it was opened.
+    has_stage: bool = False
+    # For a reader: the path from any working directory, and the file's inode and time on rank 0.
+    anchored: str = ""
+    version: tuple[int, int] = (0, 0)
 
     def release(self, *, keep: bool, has_data: bool = False) -> None:
         """Collective: close the handle and unlock. `keep` says that the file is complete."""
-        if self.intent.mode == "r":
-            self._close_handle()
-            return
         with ExitStack() as afterwards:
-            afterwards.callback(self.reservation.release)
-            with ExitStack() as unless_published:
-                if self.intent.staged:
-                    unless_published.callback(self.reservation.discard)
-                try:
-                    if hears_the_outcome(self.handle):
-                        with self.team.step("close: the outcome"):
-                            self.handle.commit() if keep else self.handle.abort()
-                finally:
-                    self._close_handle()
-                if keep and self.intent.staged:
-                    self.reservation.publish(has_data=has_data)
-                    unless_published.pop_all()
+            if self.intent.mode != "r":
+                afterwards.callback(self.reservation.release)
+            if self.has_stage:
+                afterwards.callback(self.reservation.discard)
+            close_handle(self.handle, self.intent.mode, self.team, keep=keep)
+            if keep and self.intent.staged:
+                self.reservation.publish(has_data=has_data)
 
-    def _close_handle(self) -> None:
-        with self.team.step("close: the handle"):
-            self.handle.close()
+    def release_alone(self) -> None:
+        """For ranks that can no longer meet. A journal is left for the next writer to roll back."""
+        if isinstance(self.handle, JournalWriter):
+            self.handle.let_go()
+        self.reservation.release_alone()
+
+    def refreshed(self) -> tuple[Storage, bool]:
+        """Collective, for a reader: the storage as it is now, and whether that differs."""
+        if isinstance(self.handle, JournalReader) and (moved := self.handle.refresh()) is not None:
+            return replace(self, size=self.handle.size()), moved
+        journal = isinstance(self.handle, JournalReader)
+        new = attach(replace(self.intent, path=self.anchored, journal=journal), self.team)
+        differs = journal or (new.version, new.size) != (self.version, self.size)
+        (moved_on_any,) = self.team.largest("refresh: whether it changed", differs)
+        with logged(f"closing the old {self.intent.path!r}"):
+            self.release(keep=False)
+        return replace(new, intent=self.intent), bool(moved_on_any)
 
 
 def attach(intent: Intent, team: OwnedTeam) -> Storage:
     """Collective. If a staged writer replaces the file meanwhile, start again."""
     if intent.mode in ("w", "x"):
-        return _attach(intent, team, None)
-
-    def inode() -> int | None:
-        with suppress(OSError):
-            return os.stat(intent.path).st_ino if team.rank == 0 else None
-        return None
-
-    def require_the_same_file() -> None:
-        if inode() != before:
-            text = "the file was replaced while it was being opened"
-            raise OSError(errno.ESTALE, text, intent.path)
-
+        return _Opening(intent, team).run()
     tries = _MOST_REPLACEMENTS
     while True:
-        before, tries = inode(), tries - 1
+        opening, tries = _Opening(intent, team), tries - 1
         try:
-            return _attach(intent, team, require_the_same_file)
+            return opening.run()
         except OSError:
-            if not (tries and team.largest("open: whether to try again", inode() != before)[0]):
+            if not (tries and team.largest("open: whether to retry", opening.is_outdated())[0]):
                 raise
 
 
-def _attach(intent: Intent, team: OwnedTeam, confirm: Callable[[], None] | None) -> Storage:
-    path, mode = intent.path, intent.mode
-    driver = chosen(path, intent.driver, team, existing=mode in ("r", "r+"))
-    with team.step("open: the driver"):
-        able = driver.capabilities
-        request = OpenRequest(
-            path, mode, team=team if able.parallel else Team(), locking=intent.locking
+def recover_if_needed(intent: Intent, team: OwnedTeam) -> bool:
+    """Collective. Returns whether the file had a journal."""
+    return _Opening(intent, team).recover()
+
+
+class _Opening:
+    """One attempt to open a file. All of its methods are collective."""
+
+    def __init__(self, intent: Intent, team: OwnedTeam) -> None:
+        self._intent, self._team = intent, team
+        self._existing = intent.mode in ("r", "r+")
+        self._version = self._version_now()
+        self._handle: Handle | None = None
+
+    def _version_now(self) -> tuple[int, int]:
+        if self._existing and self._team.rank == 0:
+            with suppress(OSError):
+                info = os.stat(self._intent.path)
+                return info.st_ino, info.st_mtime_ns
+        return 0, 0
+
+    def is_outdated(self) -> bool:
+        """Whether the path has come to name another file. Only rank 0 can tell."""
+        return self._version_now()[0] != self._version[0]
+
+    def _choose(self) -> None:
+        """Settle the driver, and look at the path. Nothing is touched."""
+        intent, team = self._intent, self._team
+        driver = self._driver = chosen(intent.path, intent.driver, team, existing=self._existing)
+
+        def check() -> tuple[int, int]:
+            theirs = team if driver.capabilities.parallel else Team()
+            self._request = OpenRequest(
+                intent.path, intent.mode, team=theirs, locking=intent.locking
+            )
+            require_capabilities(driver, intent, team)
+            driver.check(self._request)
+            local = local_file(driver, intent.path)
+            self._file = None if local is None else resolved(local)
+            self._is_relative = local is not None and not os.path.isabs(local)
+            if self._file is None or team.rank:
+                return False, False
+            replaces = bool(intent.journal) and intent.mode == "w" and os.path.exists(self._file)
+            return self._has_log(), replaces
+
+        self._found_a_log, self._replaces = map(bool, team.largest_of("open: the driver", check))
+
+    def _has_log(self) -> bool:
+        return self._file is not None and os.path.lexists(log_path(self._file))
+
+    def recover(self) -> bool:
+        self._choose()
+        if not self._found_a_log:
+            found = self._team.from_first("access", lambda: self._driver.access(self._intent.path))
+            if not found.exists:
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), self._intent.path)
+        return self._found_a_log and self._recover()
+
+    def _recover(self) -> bool:
+        assert self._file is not None
+        return recover(self._file, self._driver, self._request, self._team)
+
+    def _recover_what_is_replaced(self) -> None:
+        """The old file must be whole without its log, in case this writer is killed as well."""
+        try:
+            recover_if_needed(
+                Intent(self._intent.path, "r+", None, False, self._intent.locking), self._team
+            )
+        except (Error, FileNotFoundError, PermissionError):
+            # A damaged file or log must not keep its replacement out.
+            with logged(f"recovering {self._intent.path!r} before replacing it"):
+                raise
+
+    def run(self) -> Storage:
+        intent, team = self._intent, self._team
+        self._choose()
+        if self._found_a_log and intent.mode == "r+":
+            self._recover()
+        elif self._found_a_log and intent.mode == "w":
+            self._recover_what_is_replaced()
+        reservation = self._reservation = Reservation(team, self._driver)
+        staged = intent.staged or self._replaces
+        try:
+            if intent.mode != "r":
+                grant = reservation.take(
+                    intent.path, intent.mode, staged=staged, locking=intent.locking
+                )
+                self._request = replace(self._request, **grant._asdict())
+            size = self._open_for_reading() if intent.mode == "r" else self._open_for_writing()
+        except Exception:
+            if self._handle is not None:
+                drop_handle(self._handle, self._request, team)
+            with logged(f"cleaning up after a failed open of {intent.path!r}"):
+                reservation.undo()
+            raise
+        assert self._handle is not None
+        anchored = os.path.join(os.getcwd(), intent.path) if self._is_relative else intent.path
+        return Storage(
+            intent,
+            team,
+            self._driver,
+            self._handle,
+            reservation,
+            size,
+            staged,
+            anchored,
+            self._version,
         )
-        _require_capabilities(driver, intent, team)
-        driver.check(request)
-    reservation = Reservation(team, driver)
-    handle: Handle | None = None
 
-    def measure() -> list[int]:
-        assert handle is not None
-        size = handle.size() if team.rank == 0 else 0
-        if confirm:
-            confirm()
-        return [size]
+    def _open_for_reading(self) -> int:
+        self._handle = open_handle(self._driver, self._request, self._team)
+        if self._file is not None and (self._found_a_log or self._intent.journal):
+            reader = self._handle = JournalReader(self._handle, self._team, self._file)
+            reader.start()
+        return self._measure()
 
-    try:
-        if mode != "r":
-            grant = reservation.take(path, mode, staged=intent.staged, locking=intent.locking)
-            request = replace(request, **grant._asdict())
-        with team.step("open: the handle"):
-            handle = driver.open(request)
+    def _open_for_writing(self) -> int:
+        request, team = self._request, self._team
+        self._handle = open_handle(self._driver, request, team)
+        size = self._measure()
+        if self._intent.journal:
+            assert self._file is not None
+            replacement = self._replacement() if self._replaces else None
+            synced = self._intent.journal == "sync"
+            writer = JournalWriter(
+                self._handle, team, self._file, synced=synced, replacement=replacement
+            )
+            self._handle = writer
+            if replacement is None:
+                writer.start(size)
+        return size
+
+    def _replacement(self) -> Replacement:
+        driver, team, reservation = self._driver, self._team, self._reservation
+        assert self._request.staged_for is not None
+        final = replace(self._request, path=self._request.staged_for, mode="r+", staged_for=None)
+
+        def publish(sync: bool, has_new_log: bool) -> None:
+            reservation.publish(has_data=False, sync=sync, has_new_log=has_new_log)
+
+        return Replacement(self._request.path, publish, lambda: open_handle(driver, final, team))
+
+    def _measure(self) -> int:
+        """The file's size, and the checks that only an open handle allows."""
+
+        def measure() -> list[int]:
+            handle, request = self._handle, self._request
+            assert handle is not None
             if request.staged_for == request.path and not hears_the_outcome(handle):
-                raise _cannot_stage(driver)
-        (size,) = team.largest_of("open: the size", measure)
-    except Exception:
-        # A step, so that ranks without a handle meet those whose close is collective.
-        with logged(f"closing {path!r} after a failed open"), team.step("open: giving up"):
-            if handle is not None:
-                give_up(handle, mode)
-        with logged(f"cleaning up after a failed open of {path!r}"):
-            reservation.undo()
-        raise
-    if not able.thread_safe:
-        handle = TakingTurns(handle)
-    return Storage(intent, team, driver, handle, reservation, size)
+                raise cannot_stage(self._driver)
+            if self._team.rank:
+                return [0]
+            size = handle.size()
+            if self.is_outdated():
+                text = "the file was replaced while it was being opened"
+                raise OSError(errno.ESTALE, text, request.path)
+            if request.mode == "r+" and self._has_log():
+                raise BlockingIOError(errno.EAGAIN, "another writer has just begun", request.path)
+            if request.mode == "r+" and self._file:
+                remove_draft(self._file)
+            return [size]
 
-
-def chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> Driver:
-    """The driver to use: the one that was named, over those that recognise the file."""
-    names = None
-    if existing:
-        names = team.from_first("which driver", lambda: claims.missing_layers(path, given) or None)
-    driver = given
-    for name in [*(names or ()), "posix" if team.comm is None else "mpio"]:
-        driver = completed(driver, partial(get_driver, name))
-    assert driver is not None
-    return driver
-
-
-def _require_capabilities(driver: Driver, intent: Intent, team: Team) -> None:
-    able = driver.capabilities
-    if team.size > 1 and not able.parallel:
-        raise OptionError(
-            f"the {driver.name} driver works in one process only; leave out comm, "
-            "or use mpio, posix or subfiling"
-        )
-    if intent.mode != "r" and not able.writable:
-        raise io.UnsupportedOperation(f"the {driver.name} driver is read-only; use mode r")
-    if intent.staged and not able.staged:
-        raise OptionError(f"the {driver.name} driver cannot stage a file; leave out staged=True")
-    if intent.staged and local_file(driver, intent.path) is None and _never_commits(driver):
-        raise _cannot_stage(driver)
-
-
-def _never_commits(driver: Driver) -> bool:
-    """Whether that is plain without opening a handle, which would empty the old file."""
-    kind = type(core_of(driver) or driver)
-    named = classes_named_by(kind.open)
-    near = vars(sys.modules[kind.__module__]).values() if kind.__module__ in sys.modules else ()
-    known = [*named, *(c for c in near if isinstance(c, type) and issubclass(c, Handle))]
-    return bool(named) and all(c.commit in (Handle.commit, WrapperHandle.commit) for c in known)
-
-
-def _cannot_stage(driver: Driver) -> OptionError:
-    return OptionError(
-        f"the {driver.name} driver cannot stage this file: it has no local path to rename, and "
-        "its handle has no commit; leave out staged=True"
-    )
+        return self._team.largest_of("open: the size", measure)[0]

@@ -1,0 +1,53 @@
+"""Opening and closing a driver's handle on all ranks, so that a failure on one hangs none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from vfd._driver.driver import Driver, OpenRequest
+from vfd._driver.forwarding import TakingTurns, give_up, hears_the_outcome
+from vfd._driver.handle import Handle
+from vfd._errors import logged
+from vfd._ranks.team import Team
+
+
+def open_handle(driver: Driver, request: OpenRequest, team: Team) -> Handle:
+    """The handle that it returns is safe for threads."""
+    handle = None
+    try:
+        with team.step("open: the handle"):
+            handle = driver.open(request)
+    except Exception:
+        drop_handle(handle, request, team)
+        raise
+    return handle if driver.capabilities.thread_safe else TakingTurns(handle)
+
+
+def drop_handle(handle: Handle | None, request: OpenRequest, team: Team) -> None:
+    """After a failure. It is a step, so that ranks without a handle meet those that close one."""
+    with logged(f"closing {request.path!r} after a failure"), team.step("open: giving up"):
+        if handle is not None:
+            give_up(handle, request.mode)
+
+
+def close_handle(handle: Handle, mode: str, team: Team, *, keep: bool) -> None:
+    """`keep` tells a writer that the file is complete."""
+    try:
+        if mode != "r" and hears_the_outcome(handle):
+            with team.step("close: the outcome"):
+                handle.commit() if keep else handle.abort()
+    finally:
+        with team.step("close: the handle"):
+            handle.close()
+
+
+@contextmanager
+def in_use(driver: Driver, request: OpenRequest, team: Team) -> Iterator[Handle]:
+    handle = open_handle(driver, request, team)
+    try:
+        yield handle
+    except Exception:
+        drop_handle(handle, request, team)
+        raise
+    close_handle(handle, request.mode, team, keep=True)

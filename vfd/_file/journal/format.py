@@ -1,0 +1,110 @@
+"""The stored form of a journal: version 1. All numbers are little-endian."""
+
+from __future__ import annotations
+
+import struct
+from enum import IntEnum
+from typing import NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+MAGIC, VERSION = b"vfd undo journal", 1
+
+# The lanes take turns in the log, a block each. Every lane keeps its first page for fixed fields.
+LANE_BLOCK = 1 << 20
+STATUS_AT, REACH_AT, FIRST_RECORD_AT = 512, 1024, 4096
+# Each fixed field and each record's header fills one cell, so none straddles a sector.
+CELL = 64
+EMPTY_CELL = bytes(CELL)
+
+MOST_LANES = 1 << 24
+MOST_PROBE_BYTES = 256
+MOST_OLD_BYTES = 512 << 10
+MOST_PIECES = 1 << 14
+MOST_BODY_BYTES = MOST_PROBE_BYTES + 16 * MOST_PIECES + MOST_OLD_BYTES
+ZEROS = bytes(MOST_OLD_BYTES)
+
+# A sealed log with this stamp was replaced by the next one, or its file was thrown away.
+NO_STAMP = -1
+
+
+class Header(NamedTuple):
+    """It follows the magic, the version and its checksum, and never changes."""
+
+    lanes: int
+    synced: int  # Whether the writer had journal="sync".
+    identity: int  # Random, and never 0.
+    follows: int  # The identity of the log that this one replaced, or 0.
+    first_commit: int
+    stamp: int  # The file's, when the writer began.
+    inode: int
+
+
+class State(IntEnum):
+    ACTIVE = 1
+    PENDING = 2  # It is for a file that is about to be renamed into place. It has no records.
+    SEALED = 3
+
+
+class Status(NamedTuple):
+    state: int
+    commit: int
+    size: int
+    stamp: int = NO_STAMP  # The file's, once the writer has ended.
+
+
+class Kind(IntEnum):
+    OLD = 1  # The body has the old bytes.
+    ZEROS = 2  # The old bytes were all zero.
+    AGAIN = 3  # Bytes that were saved before are written again. There is nothing to undo.
+    CUT = 4  # The file is cut at `start`. Other records have the bytes.
+    SAMPLE = 5  # The probe is what the file holds at `commit`.
+
+
+class Record(NamedTuple):
+    """A record's header, and where it is. Records sort in the order in which they were made."""
+
+    commit: int  # The last commit before it.
+    step: int  # How many steps the writer's ranks had taken together.
+    time: int  # Nanoseconds since 1970, taken after the old bytes were read.
+    lane: int
+    offset: int
+    kind: int
+    probe_bytes: int
+    pieces: int  # How many the body lists. With none, it is about all of `start` to `stop`.
+    start: int
+    stop: int
+    body_bytes: int
+    body_checksum: int
+    previous_bytes: int  # The room that the lane's previous record takes, to walk backwards.
+
+    @property
+    def undoes(self) -> bool:
+        return self.kind <= Kind.ZEROS
+
+
+PREFIX = struct.Struct("<16sII")
+HEADER = struct.Struct("<IIQQqqQ")
+STATUS = struct.Struct("<Iqqq32x")
+REACH = struct.Struct("<q52x")
+RECORD = struct.Struct("<qqqHHIqqIII")
+
+
+def cell(fields: bytes, identity: int) -> bytes:
+    """Add the checksum. It starts from the log's identity, so no other log's cell passes."""
+    return fields + crc32(fields, identity & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def room_for(body_bytes: int) -> int:
+    """What a record takes in its lane: its header, and its body padded to whole cells."""
+    return CELL + (-(-body_bytes // CELL) or 1) * CELL
+
+
+def checksum(body: memoryview) -> int:
+    """CRC-32 of the sums of the whole 4 KiB pages, then of the rest: it is ten times as quick."""
+    whole = len(body) & -4096
+    if len(body) < 4 * 4096:
+        return crc32(body)
+    sums = np.frombuffer(body[:whole], "<u8").reshape(-1, 512).sum(axis=1, dtype="<u8")
+    return crc32(body[whole:], crc32(sums.data))

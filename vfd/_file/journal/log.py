@@ -1,0 +1,289 @@
+"""The log file: its header and status, and reading and writing its lanes."""
+
+from __future__ import annotations
+
+import errno
+import heapq
+import io
+import os
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Self
+from zlib import crc32
+
+import numpy as np
+
+from vfd._errors import DamagedError
+from vfd._file.journal import format as stored
+from vfd._file.journal.format import CELL, EMPTY_CELL, Header, Kind, Record, State, Status
+from vfd._file.lock import is_at, lock_if_harmless, unlock
+from vfd._file.paths import beside, copy_permissions, sync_folder
+from vfd._request.vector import Vector
+
+# A read that meets a write can see half of it. What stays wrong for this long is damage.
+_PAUSES = (0, 0.001, 0.01, 0.1)
+_sync = getattr(os, "fdatasync", os.fsync)
+
+
+def log_path(file: str) -> str:
+    """It is not hidden, so that `cp NAME*` takes it along."""
+    return beside(file, "journal", hidden=False)
+
+
+class Log:
+    """One open log. It stays readable after it has been replaced or removed."""
+
+    def __init__(self, file: str, stream: io.FileIO, header: Header | None = None) -> None:
+        self.file, self.path = file, log_path(file)
+        self._stream, self._fd, self._locked = stream, stream.fileno(), False
+        try:
+            self.header = header or self._read_header()
+        except BaseException:
+            stream.close()
+            raise
+
+    @classmethod
+    def open(cls, file: str, mode: str = "r") -> Log | None:
+        """The log of `file`, if it has one."""
+        try:
+            return cls(file, io.FileIO(log_path(file), mode))
+        except FileNotFoundError:
+            return None
+
+    @classmethod
+    def draft(cls, file: str, header: Header, status: Status) -> Log:
+        """A new log under a temporary name, for `install` to put in place."""
+        temporary = beside(file, "newlog")
+        remove_draft(file)
+        header = header._replace(identity=secrets.randbits(64) | 1)
+        log = cls(file, io.FileIO(temporary, "x+"), header)
+        try:
+            log.claim(temporary)
+            copy_permissions(file, [temporary], also=0o600)  # It will hold the file's data.
+            fields = stored.HEADER.pack(*header)
+            first = stored.PREFIX.pack(stored.MAGIC, stored.VERSION, crc32(fields)) + fields
+            log.write(0, 0, first.ljust(stored.FIRST_RECORD_AT, b"\0"))
+            log.set_status(status)
+        except BaseException:
+            log.close()
+            os.unlink(temporary)
+            raise
+        return log
+
+    def install(self) -> None:
+        if self.header.synced:
+            self.sync()
+        os.replace(beside(self.file, "newlog"), self.path)
+        if self.header.synced:
+            sync_folder(os.path.dirname(self.path))
+
+    def is_in_place(self) -> bool:
+        return is_at(self._fd, self.path)
+
+    def claim(self, path: str | None = None) -> None:
+        """Raises if its writer is alive, even one that has not locked the file itself."""
+        self._locked = lock_if_harmless(self._fd, path or self.path, self.file)
+
+    def close(self) -> None:
+        if self._locked and not self._stream.closed:
+            unlock(self._fd)
+        self._stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def sync(self) -> None:
+        _sync(self._fd)
+
+    def damaged(self, how: str) -> DamagedError:
+        return DamagedError(
+            errno.EIO,
+            f"the journal is damaged: {how}. Nothing was changed. To use {self.file!r} as it is, "
+            "perhaps with half a transaction in it, remove the journal",
+            self.path,
+        )
+
+    # Bytes, by their place in a lane
+
+    def _place(self, lane: int, offset: int) -> tuple[int, int]:
+        """The position in the log, and how much of the lane lies there in one piece."""
+        block, within = divmod(offset, stored.LANE_BLOCK)
+        position = (block * self.header.lanes + lane) * stored.LANE_BLOCK + within
+        return position, stored.LANE_BLOCK - within
+
+    def write(self, lane: int, offset: int, data: bytes | memoryview) -> None:
+        try:
+            while data:
+                position, room = self._place(lane, offset)
+                count = os.pwrite(self._fd, data[:room], position)
+                offset, data = offset + count, data[count:]
+        except OSError as error:
+            error.filename = self.path
+            raise
+
+    def _read(self, lane: int, offset: int, size: int) -> bytes:
+        """It is short only at the end of the log."""
+        position, room = self._place(lane, offset)
+        data = os.pread(self._fd, min(size, room), position)
+        rest = size - len(data)
+        return data + self._read(lane, offset + len(data), rest) if data and rest else data
+
+    def _read_cell(self, lane: int, offset: int, what: str) -> bytes | None:
+        """Its fields, or None if it was never written."""
+        for pause in _PAUSES:
+            if pause:
+                time.sleep(pause)
+            found = self._read(lane, offset, CELL)
+            if not found or found == EMPTY_CELL:
+                return None
+            if len(found) == CELL and stored.cell(found[:-4], self.header.identity) == found:
+                return found[:-4]
+        raise self.damaged(f"{what} fails its checksum")
+
+    # The fixed fields
+
+    def _read_header(self) -> Header:
+        first = os.pread(self._fd, stored.PREFIX.size + stored.HEADER.size, 0)
+        if len(first) < stored.PREFIX.size or not first.startswith(stored.MAGIC):
+            raise self.damaged("it does not begin as a journal does")
+        _, version, checksum = stored.PREFIX.unpack_from(first)
+        if version != stored.VERSION:
+            text = f"the journal has version {version}, and this vfd reads only {stored.VERSION}"
+            raise DamagedError(errno.EIO, f"{text}; recover the file with a newer vfd", self.path)
+        fields = first[stored.PREFIX.size :]
+        if len(fields) != stored.HEADER.size or crc32(fields) != checksum:
+            raise self.damaged("its header fails its checksum")
+        header = Header(*stored.HEADER.unpack(fields))
+        if not 1 <= header.lanes <= stored.MOST_LANES:
+            raise self.damaged(f"it claims to have {header.lanes} lanes")
+        return header
+
+    def lanes(self) -> range:
+        """Those that begin within the log."""
+        begun = -(-os.fstat(self._fd).st_size // stored.LANE_BLOCK)
+        return range(min(self.header.lanes, begun))
+
+    def status(self) -> Status:
+        fields = self._read_cell(0, stored.STATUS_AT, "its status")
+        status = Status(*stored.STATUS.unpack(fields)) if fields else None
+        if status is None or not State.ACTIVE <= status.state <= State.SEALED or status.size < 0:
+            raise self.damaged("it has no status")
+        return status
+
+    def set_status(self, status: Status) -> None:
+        fields = stored.STATUS.pack(*status)
+        self.write(0, stored.STATUS_AT, stored.cell(fields, self.header.identity))
+
+    def reach(self, lane: int) -> int:
+        """The largest size that this lane's rank has been about to give the file."""
+        fields = self._read_cell(lane, stored.REACH_AT, f"the reach of lane {lane}")
+        return int(stored.REACH.unpack(fields)[0]) if fields else 0
+
+    def set_reach(self, lane: int, size: int) -> None:
+        fields = stored.REACH.pack(size)
+        self.write(lane, stored.REACH_AT, stored.cell(fields, self.header.identity))
+
+    # Records
+
+    def record_at(self, lane: int, offset: int) -> Record | None:
+        fields = self._read_cell(lane, offset, f"the record at {offset} of lane {lane}")
+        if fields is None:
+            return None
+        commit, step, when, *rest = stored.RECORD.unpack(fields)
+        record = Record(commit, step, when, lane, offset, *rest)
+        if not (
+            Kind.OLD <= record.kind <= Kind.SAMPLE
+            and 0 <= record.start <= record.stop - record.probe_bytes
+            and record.probe_bytes + 16 * record.pieces <= record.body_bytes
+            and record.body_bytes <= stored.MOST_BODY_BYTES
+        ):
+            raise self.damaged(f"the record at {offset} of lane {lane} makes no sense")
+        return record
+
+    def records(self, lane: int, offset: int = stored.FIRST_RECORD_AT) -> Iterator[Record]:
+        """From `offset` to the lane's present end."""
+        previous = None
+        while record := self.record_at(lane, offset):
+            if previous not in (None, record.previous_bytes):
+                raise self.damaged(f"the record at {offset} of lane {lane} is out of place")
+            yield record
+            previous = stored.room_for(record.body_bytes)
+            offset += previous
+
+    def backwards(self, lasts: Sequence[Record]) -> Iterator[Record]:
+        """The records of all lanes up to the last of each, the newest first."""
+
+        def lane_backwards(record: Record | None) -> Iterator[Record]:
+            while record:
+                yield record
+                offset = record.offset - record.previous_bytes
+                before = stored.FIRST_RECORD_AT <= offset < record.offset
+                record = self.record_at(record.lane, offset) if before else None
+
+        return heapq.merge(*map(lane_backwards, lasts), reverse=True)
+
+    def body(self, record: Record) -> memoryview:
+        body = memoryview(self._read(record.lane, record.offset + CELL, record.body_bytes))
+        where = f"the record at {record.offset} of lane {record.lane}"
+        if len(body) < record.body_bytes:
+            raise self.damaged(f"it ends in the middle of {where}")
+        if stored.checksum(body) != record.body_checksum:
+            raise self.damaged(f"the data of {where} fails its checksum")
+        return body
+
+    def old_bytes(self, record: Record) -> Vector:
+        """What a record that undoes something would write back."""
+        body = self.body(record)[record.probe_bytes :]
+        listed = np.frombuffer(body, "<i8", 2 * record.pieces).reshape(2, -1)
+        addrs, sizes = listed if record.pieces else ([record.start], [record.stop - record.start])
+        data = body[listed.nbytes :] if record.kind == Kind.OLD else stored.ZEROS
+        with suppress(ValueError):
+            vector = Vector(addrs, sizes, data)
+            if (vector.start, vector.stop) == (record.start, record.stop):
+                return vector
+        raise self.damaged(f"the record at {record.offset} of lane {record.lane} makes no sense")
+
+
+def discard(file: str) -> None:
+    """Remove the log of a file that is being replaced or deleted, whatever is in it."""
+    if os.path.lexists(log_path(file)):
+        with suppress(DamagedError, PermissionError):
+            if log := Log.open(file, "r+"):
+                with log:
+                    log.claim()
+                    log.set_status(Status(State.SEALED, -1, 0))  # Its readers have lost track.
+        os.unlink(log_path(file))
+    remove_draft(file)
+
+
+def remove_draft(file: str) -> None:
+    if os.path.lexists(draft := beside(file, "newlog")):
+        os.unlink(draft)
+
+
+def retire(log: Log, *, changed: bool) -> None:
+    """Seal and remove a log that has nothing to undo. `changed` gives the file a new stamp."""
+    stamp = _restamp(log.file) if changed else os.stat(log.file).st_mtime_ns
+    log.set_status(log.status()._replace(state=State.SEALED, stamp=stamp))
+    if log.header.synced:
+        log.sync()
+    remove_draft(log.file)
+    os.unlink(log.path)
+
+
+def _restamp(file: str) -> int:
+    """Writes may have left the time as it was: they went to subfiles, or the clock is coarse."""
+    before = os.stat(file)
+    with suppress(PermissionError):  # Only its owner may choose a time.
+        os.utime(file, ns=(before.st_atime_ns, max(time.time_ns(), before.st_mtime_ns + 1)))
+    for _ in range(250):  # Some file systems count in steps of two seconds.
+        if os.stat(file).st_mtime_ns != before.st_mtime_ns:
+            break
+        time.sleep(0.01)
+        os.utime(file)
+    return os.stat(file).st_mtime_ns

@@ -1,0 +1,230 @@
+"""The handle of a reader that sees one commit, whatever a writer does meanwhile."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+
+from vfd._driver.handle import Context, Handle
+from vfd._errors import DamagedError
+from vfd._file.journal.check import require_match, survey
+from vfd._file.journal.log import Log
+from vfd._file.journal.view import Behind, Overwhelmed, Position, View, is_about
+from vfd._file.lock import is_at
+from vfd._ranks.owned import OwnedTeam
+from vfd._request.kinds import Transfer
+from vfd._request.pieces import Pieces, bounds, clip, ends_in_zero
+from vfd._request.strided import Strided
+from vfd._request.vector import Vector, as_vector
+
+_MOST_TRIES = 100
+
+
+class JournalReader(Handle):
+    """Call `start` before anything else. Each rank follows the log by itself."""
+
+    notices_cuts = True
+
+    def __init__(self, inner: Handle, team: OwnedTeam, file: str) -> None:
+        self._inner, self._team, self._file = inner, team, file
+        self._turn = threading.RLock()
+        self._stream: io.FileIO | None = None
+        self._view: View | None = None
+
+    # Choosing a commit
+
+    def start(self) -> None:
+        """Collective: go to the last commit."""
+        with self._team.step("journal: opening"):
+            self._stream = io.FileIO(self._file)
+            self._fd = self._stream.fileno()
+        self._go_to_the_last_commit(checking=True)
+
+    def refresh(self) -> bool | None:
+        """Collective. Returns whether there was a newer commit, or None if it must be reopened."""
+
+        def is_lost() -> list[int]:
+            try:
+                self._current.catch_up()
+            except Behind:
+                return [True]
+            return [not is_at(self._fd, self._file)]
+
+        with self._turn:
+            if self._team.largest_of("refresh", is_lost)[0]:
+                return None
+            return self._go_to_the_last_commit(checking=False)
+
+    def _go_to_the_last_commit(self, *, checking: bool) -> bool:
+        """A writer may replace or remove the log between one rank's look and another's."""
+        for _ in range(_MOST_TRIES):
+            position = self._team.from_first("the last commit", lambda: self._last_commit(checking))
+            if position and (moved := self._try_to_move(position)) is not None:
+                return moved
+        text = "the file keeps changing, and no commit could be held"
+        raise DamagedError(errno.ESTALE, f"{text}; is its writer using a journal?", self._file)
+
+    def _try_to_move(self, position: Position) -> bool | None:
+        team, old, new = self._team, self._view, None
+
+        def look() -> tuple[int, int]:
+            """Returns whether this rank failed to follow, and whether the commit is new to it."""
+            nonlocal new
+            if old is not None and _still_names(old, position):
+                return False, False
+            log = Log.open(self._file) if position.log else None
+            if position.log and (log is None or log.header.identity != position.log):
+                if log:
+                    log.close()
+                return True, True
+            new = View(self._file, self._fd, position, log, old)
+            try:
+                new.catch_up()
+            except Overwhelmed:
+                raise
+            except Behind:
+                return True, True
+            return False, True
+
+        try:
+            failed, moved = team.largest_of("journal: following", look)
+            if not failed and new is not None:
+                self._view, new = new, old
+        finally:
+            if new is not None:
+                new.close()
+        return None if failed else bool(moved)
+
+    def _last_commit(self, checking: bool) -> Position | None:
+        """On rank 0. None if things changed while it looked."""
+        before = os.fstat(self._fd)
+        with Log.open(self._file) or nullcontext() as log:
+            if log and is_about(log, status := log.status(), before.st_ino):
+                if checking and not self._matches(log):
+                    return None
+                return Position(log.header.identity, status.commit, status.size)
+        size = self._inner.size()
+        with Log.open(self._file) or nullcontext() as log:
+            if log and is_about(log, log.status(), before.st_ino):
+                return None
+        return Position(0, before.st_mtime_ns, size)
+
+    def _matches(self, log: Log) -> bool:
+        """A live writer changes the file during the check, so then a difference means nothing."""
+        status = log.status()
+        found = survey(log, status)
+        try:
+            require_match(log, status, found, self._inner)
+        except DamagedError:
+            if not is_at(self._fd, self._file) or not log.is_in_place():
+                return False
+            if (status, found) == (log.status(), survey(log, status)):
+                raise
+        return True
+
+    @property
+    def _current(self) -> View:
+        assert self._view is not None
+        return self._view
+
+    # Reading
+
+    def size(self) -> int:
+        return self._current.position.size
+
+    def read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        with self._turn:
+            view = self._current
+            buffer = buffer[: max(0, view.position.size - addr)]
+            if not buffer:
+                return 0
+
+            def read_uncut(context: Context) -> None:
+                if addr < view.uncut:
+                    self._inner.read_fully(addr, buffer[: view.uncut - addr], context)
+
+            self._read_and_catch_up(read_uncut, context)
+            if not buffer[-1]:
+                self._require_uncut(addr + len(buffer))
+            if view.has_records(addr, addr + len(buffer)):
+                view.lay_over([Strided(addr, (), len(buffer), np.asarray(buffer), 0)])
+            return len(buffer)
+
+    def read_vector(self, request: Vector, context: Context) -> None:
+        def move(uncut: Sequence[Pieces], context: Context) -> None:
+            self._inner.read_vector(as_vector(uncut), context)
+
+        self._read_many([request] if request.count else [], move, context)
+
+    def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        self._read_many(request, self._inner.read_selection, context)
+
+    def _read_many(
+        self,
+        request: Sequence[Pieces],
+        move: Callable[[Sequence[Pieces], Context], None],
+        context: Context,
+    ) -> None:
+        def read_uncut(context: Context) -> None:
+            uncut = clip(request, 0, self._current.uncut)
+            if uncut or context.transfer is not Transfer.INDEPENDENT:
+                move(uncut, context)
+
+        with self._turn:
+            self._read_and_catch_up(read_uncut, context)
+            if request:
+                if ends_in_zero(request):
+                    self._require_uncut(bounds(request)[1])
+                self._current.lay_over(request)
+
+    def _read_and_catch_up(self, read: Callable[[Context], None], context: Context) -> None:
+        view = self._current
+        while True:
+            uncut = view.uncut
+            try:
+                read(context)
+                break
+            except DamagedError:
+                # The driver may have met a cut that the log makes good.
+                view.catch_up()
+                if view.uncut == uncut and context.transfer is Transfer.INDEPENDENT:
+                    raise
+                context = replace(context, transfer=Transfer.INDEPENDENT)
+        view.catch_up()
+
+    def _require_uncut(self, stop: int) -> None:
+        """Zeros may stand for bytes that a writer without a journal has cut off."""
+        view = self._current
+        if not self._inner.notices_cuts and (size := self._inner.size()) < min(stop, view.uncut):
+            view.catch_up()
+            if size < view.uncut:
+                text = f"the file was cut to {size} bytes, and its journal does not have the rest"
+                raise DamagedError(errno.EIO, text)
+
+    def write(self, addr: int, data: memoryview, context: Context) -> int:
+        raise io.UnsupportedOperation("this handle only reads")
+
+    def truncate(self, size: int) -> None:
+        raise io.UnsupportedOperation("this handle only reads")
+
+    def close(self) -> None:
+        for held in (self._view, self._stream):
+            if held is not None:
+                held.close()
+        self._inner.close()
+
+
+def _still_names(view: View, position: Position) -> bool:
+    """Whether the view is of that commit, and can go on showing it."""
+    try:
+        view.catch_up()
+    except Behind:
+        return False
+    return (position.log, position.number) in view.aliases

@@ -1,0 +1,183 @@
+"""Appending to one rank's lane the records that its writes need."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from vfd._driver.handle import Context, Handle
+from vfd._file.journal import format as stored
+from vfd._file.journal.format import CELL, EMPTY_CELL, MOST_OLD_BYTES, MOST_PROBE_BYTES, Kind
+from vfd._file.journal.log import Log
+from vfd._file.journal.ranges import Ranges
+from vfd._ranks.owned import OwnedTeam
+from vfd._request.pieces import Pieces, bounds
+from vfd._request.vector import MAX_ADDRESS, Vector
+
+# Listing a piece and gathering it costs about as much as saving a gap of this size along with it.
+GAP_BYTES = 64
+# A loop over the same bytes adds this many probes to a transaction, and then nothing more.
+_MOST_REPEATS = 1024
+_MOST_LAYOUTS = 1 << 14
+_SAMPLES, _SAMPLE_BYTES = 16, 128
+
+
+class Saver:
+    """Call `publish` after saving, and before the write: until then no record counts."""
+
+    def __init__(self, log: Log, team: OwnedTeam, commit: int) -> None:
+        self.log, self._team, self._lane = log, team, team.rank
+        self._context = Context(team=team)
+        self.end, self.count = stored.FIRST_RECORD_AT, 0
+        self._previous_bytes = self._time = 0
+        self._withheld: tuple[int, bytes] | None = None
+        self._body = np.empty(stored.MOST_BODY_BYTES, np.uint8).data
+        self._saved = Ranges()
+        self._layouts: set[int] = set()
+        self.begin(commit)
+
+    def begin(self, commit: int) -> None:
+        """A new transaction, in which nothing has been saved."""
+        self._commit, self._repeats = commit, 0
+        self._saved.clear()
+        self._layouts.clear()
+
+    def save_range(self, handle: Handle, start: int, stop: int, new: bytes | memoryview) -> None:
+        """Save all from `start` to `stop`. `new` is as much as is known of what will be there."""
+        for first in range(start, stop, MOST_OLD_BYTES):
+            end = min(stop, first + MOST_OLD_BYTES)
+            probe = new[first - start :][: min(end - first, MOST_PROBE_BYTES)]
+            if self._saved.covers(first, end):
+                self._repeat(first, end, probe)
+                continue
+            used = self._put_probe(probe)
+            old = self._body[used : used + end - first]
+            handle.read_fully(first, old, self._context)
+            self._append_old(first, end, used, 0, old)
+            self._saved.add(first, end)
+
+    def save_request(self, handle: Handle, request: Sequence[Pieces]) -> None:
+        """On several ranks it saves no gaps: another rank may be writing them at this moment."""
+        gap = GAP_BYTES if self._team.size == 1 else 0
+        if _is_dense(request, gap):
+            self.save_range(handle, *bounds(request), _first_bytes(request))
+            return
+        for vector in _portions(request):
+            if _is_dense([vector], gap):
+                self.save_range(handle, vector.start, vector.stop, _first_bytes([vector]))
+            else:
+                self._save_vector(handle, vector)
+
+    def _save_vector(self, handle: Handle, vector: Vector) -> None:
+        listed = np.concatenate([vector.addrs, vector.sizes], dtype="<i8").tobytes()
+        start, stop, probe = vector.start, vector.stop, _first_bytes([vector])
+        if hash(listed) in self._layouts or self._saved.covers(start, stop):
+            self._repeat(start, stop, probe)
+            return
+        used = self._put_probe(probe)
+        self._body[used : used + len(listed)] = listed
+        old = self._body[used + len(listed) :][: vector.nbytes]
+        handle.read_vector(vector.over(np.asarray(old)), self._context)
+        self._append_old(start, stop, used, vector.count, old)
+        if len(self._layouts) < _MOST_LAYOUTS:
+            self._layouts.add(hash(listed))
+
+    def note_cut(self, start: int, stop: int) -> None:
+        self._append(Kind.CUT, start, stop, 0, 0, 0)
+
+    def sample(self, handle: Handle, size: int) -> None:
+        """Note what a commit holds at powers of two, where formats have headers, and throughout."""
+        places = {0, *(1 << power for power in range(9, min(size.bit_length(), 21)))}
+        places |= {max(0, size * i // _SAMPLES - _SAMPLE_BYTES) for i in range(1, _SAMPLES + 1)}
+        reached = 0
+        for start in sorted(places):
+            if reached <= start < size:
+                count = min(_SAMPLE_BYTES, size - start)
+                handle.read_fully(start, self._body[:count], self._context)
+                self._append(Kind.SAMPLE, start, reached := start + count, count, 0, count)
+
+    def publish(self) -> None:
+        """Write the first new header. The records behind it then appear all at once."""
+        if self._withheld:
+            offset, header = self._withheld
+            self._withheld, synced = None, self.log.header.synced
+            if synced:
+                self.log.sync()
+            self.log.write(self._lane, offset, header)
+            if synced:
+                self.log.sync()
+
+    def _put_probe(self, probe: bytes | memoryview) -> int:
+        if self._repeats > _MOST_REPEATS:  # A write that is not noted could falsify it.
+            return 0
+        self._body[: len(probe)] = probe
+        return len(probe)
+
+    def _repeat(self, start: int, stop: int, probe: bytes | memoryview) -> None:
+        if self._repeats < _MOST_REPEATS:
+            used = self._put_probe(probe)
+            self._append(Kind.AGAIN, start, stop, used, 0, used)
+        elif self._repeats == _MOST_REPEATS:
+            self._append(Kind.AGAIN, 0, MAX_ADDRESS, 0, 0, 0)
+        self._repeats += 1
+
+    def _append_old(self, start: int, stop: int, probe: int, pieces: int, old: memoryview) -> None:
+        used = probe + 16 * pieces
+        if _all_zero(old):
+            self._append(Kind.ZEROS, start, stop, probe, pieces, used)
+        else:
+            self._append(Kind.OLD, start, stop, probe, pieces, used + len(old))
+
+    def _append(
+        self, kind: Kind, start: int, stop: int, probe: int, pieces: int, used: int
+    ) -> None:
+        """The body is the first `used` bytes of `_body`."""
+        body = self._body[:used]
+        self._time = max(self._time, time.time_ns())
+        fields = stored.RECORD.pack(
+            *(self._commit, self._team.steps, self._time, kind, probe, pieces, start, stop),
+            *(used, stored.checksum(body), self._previous_bytes),
+        )
+        header = stored.cell(fields, self.log.header.identity)
+        # Even an empty body is written, so that a header never meets a limit on the log's size.
+        self.log.write(self._lane, self.end + CELL, body or EMPTY_CELL)
+        if self._withheld is None:
+            self._withheld = self.end, header
+        else:
+            self.log.write(self._lane, self.end, header)
+        self._previous_bytes = stored.room_for(used)
+        self.end += self._previous_bytes
+        self.count += 1
+
+
+def _is_dense(request: Sequence[Pieces], gap: int) -> bool:
+    start, stop = bounds(request)
+    return stop - start <= sum(pieces.nbytes + gap * pieces.count for pieces in request)
+
+
+def _first_bytes(request: Sequence[Pieces]) -> memoryview:
+    """The start of the lowest piece."""
+    lowest = min(request, key=lambda pieces: pieces.start)
+    head = lowest.within(lowest.start, lowest.start + MOST_PROBE_BYTES)
+    return next(iter(next(Vector.batches(head))))[1]
+
+
+def _portions(request: Sequence[Pieces]) -> Iterator[Vector]:
+    """Sorted vectors that each fit in a record."""
+    for batch in Vector.batches(request):
+        if batch.sizes.max() > MOST_OLD_BYTES:
+            batch = batch.split(MOST_OLD_BYTES)
+        ends, first = np.cumsum(batch.sizes), 0
+        while first < batch.count:
+            room = MOST_OLD_BYTES + (int(ends[first - 1]) if first else 0)
+            end = min(int(ends.searchsorted(room, "right")), first + stored.MOST_PIECES)
+            yield batch[first:end]
+            first = end
+
+
+def _all_zero(data: memoryview) -> bool:
+    if data[0] or data[-1] or data[len(data) // 2]:
+        return False
+    return stored.ZEROS.startswith(data)

@@ -1,0 +1,359 @@
+"""The handle of a journalled writer: it saves before it overwrites, and `flush` commits."""
+
+from __future__ import annotations
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from vfd._driver.handle import Context, Handle
+from vfd._errors import logged
+from vfd._file.journal import log as logs
+from vfd._file.journal.check import survey
+from vfd._file.journal.format import MOST_OLD_BYTES, Header, State, Status
+from vfd._file.journal.log import Log
+from vfd._file.journal.saving import GAP_BYTES, Saver
+from vfd._file.journal.undo import roll_back
+from vfd._ranks.owned import OwnedTeam
+from vfd._request.kinds import Transfer
+from vfd._request.pieces import Pieces, bounds, clip
+from vfd._request.vector import MAX_ADDRESS, Vector
+
+# At a commit, a log with a lane that has reached either of these is replaced by an empty one.
+FULL_BYTES, FULL_RECORDS = 32 << 20, 1 << 14
+# With fewer pieces than this, each rank of a collective write saves its own.
+_MANY_PIECES = 256
+
+
+class Replacement(NamedTuple):
+    """For a file that is staged until its first commit, because it replaces an old one."""
+
+    path: str  # The temporary.
+    publish: Callable[
+        [bool, bool], None
+    ]  # Collective. Whether to sync, and whether a log is there.
+    reopen: Callable[[], Handle]  # Collective: open the file under its real name.
+
+
+class JournalWriter(Handle):
+    """Call `start` once the file has its real name. Until then there is nothing to save."""
+
+    def __init__(
+        self,
+        inner: Handle,
+        team: OwnedTeam,
+        file: str,
+        *,
+        synced: bool,
+        replacement: Replacement | None = None,
+    ) -> None:
+        self._inner, self._inner_is_open = inner, True
+        self._team, self._file, self._synced = team, file, synced
+        self._replacement = replacement
+        self._turn = threading.RLock()
+        self._log: Log | None = None
+        self._commit = self._size = self._sampled_size = 0
+        self._protected = 0  # Bytes from here on are new, or were saved when they were cut off.
+        self._saver: Saver
+        self._reach = MAX_ADDRESS  # The file may grow to here without a word to the log.
+        self.has_changes = False  # On this rank, since the last commit.
+        self._status_is_stable = True
+        # After a failure in the log, or in a commit, the log may not protect another write.
+        self._broken: BaseException | None = None
+        self._has_started = self._ended_whole = self._rolled_back = False
+
+    # Logs
+
+    def start(self, size: int) -> None:
+        """Collective: make what the file holds now the first commit."""
+        if self._synced:
+            with self._team.step("journal: syncing the start"):
+                self._inner.flush(True)
+        self._size = size
+        self._renew_log()
+
+    def _renew_log(self) -> None:
+        with self._team.step("journal: a new log"):
+            if self._team.rank == 0:
+                self._install(State.ACTIVE, self._file)
+        self._join()
+
+    def _install(self, state: State, source: str) -> None:
+        """On rank 0: put an empty log in place. `source` is the file's name for now."""
+        old, info = self._log, os.stat(source)
+        follows = old.header.identity if old else 0
+        header = Header(
+            self._team.size, self._synced, 0, follows, self._commit, info.st_mtime_ns, info.st_ino
+        )
+        new = Log.draft(self._file, header, Status(state, self._commit, self._size))
+        try:
+            if old:
+                old.set_status(Status(State.SEALED, self._commit, self._size))
+            new.install()
+        except BaseException:
+            new.close()
+            with logged(f"removing an unfinished journal of {self._file!r}"):
+                logs.remove_draft(self._file)
+            raise
+        self._log = new
+        if old:
+            old.close()
+
+    def _join(self) -> None:
+        """Collective: begin to append to the log that rank 0 has installed."""
+        with self._team.step("journal: opening the log"):
+            if self._team.rank:
+                self.let_go()
+                self._log = Log.open(self._file, "r+")
+            if self._log is None:
+                text = f"rank {self._team.rank} cannot see the journal; it needs a shared folder"
+                raise FileNotFoundError(errno.ENOENT, text, logs.log_path(self._file))
+            self._saver = Saver(self._log, self._team, self._commit)
+            self._protected = self._reach = self._size
+            if self._team.rank == 0:
+                self._sample(self._size)
+        self._has_started = True
+
+    def _sample(self, size: int) -> None:
+        self._saver.sample(self._inner, size)
+        self._saver.publish()
+        self._sampled_size = size
+
+    def let_go(self) -> None:
+        """Close this rank's descriptor of the log, and leave the log as it is."""
+        log, self._log = self._log, None
+        if log:
+            log.close()
+
+    # Reading and writing
+
+    def read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        return self._inner.read(addr, buffer, context)
+
+    def read_vector(self, request: Vector, context: Context) -> None:
+        self._inner.read_vector(request, context)
+
+    def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        self._inner.read_selection(request, context)
+
+    def size(self) -> int:
+        return self._inner.size()
+
+    def write(self, addr: int, data: memoryview, context: Context) -> int:
+        with self._turn:
+            if self._broken is not None:
+                raise self._broken
+            self.has_changes = True
+            if addr < self._protected:
+                if len(data) > MOST_OLD_BYTES and not self._synced:
+                    data = data[:MOST_OLD_BYTES]  # Overwrite it while it is in the CPU's cache.
+                stop = min(addr + len(data), self._protected)
+                self._save(self._saver.save_range, self._inner, addr, stop, data)
+            if addr + len(data) > self._reach:
+                self._grow_to(addr + len(data))
+            return self._inner.write(addr, data, context)
+
+    def write_vector(self, request: Vector, context: Context) -> None:
+        with self._turn:
+            self._prepare([request] if request.count else [], context)
+            self._inner.write_vector(request, context)
+
+    def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
+        with self._turn:
+            self._prepare(request, context)
+            self._inner.write_selection(request, context)
+
+    def _prepare(self, request: Sequence[Pieces], context: Context) -> None:
+        if self._broken is not None:
+            raise self._broken
+        self.has_changes |= bool(request)
+        old = clip(request, 0, self._protected)
+
+        def announce() -> list[int]:
+            if request and (stop := bounds(request)[1]) > self._reach:
+                self._grow_to(stop)
+            start, stop = bounds(old) if old else (MAX_ADDRESS, 0)
+            count, nbytes = sum(p.count for p in old), sum(p.nbytes for p in old)
+            return [-start, stop, count, nbytes + GAP_BYTES * count]
+
+        if context.transfer is Transfer.INDEPENDENT or self._team.size == 1:
+            announce()
+            if old:
+                self._save(self._saver.save_request, self._inner, old)
+            return
+        minus_start, stop, count, worth = self._team.largest_of("journal: a write", announce)
+        if not count:
+            return
+        # No rank writes before all have saved, so even where they overlap, all save the old value.
+        with self._team.step("journal: saving"):
+            if count >= _MANY_PIECES and stop + minus_start <= worth * self._team.size:
+                self._save_share(-minus_start, stop)
+            elif old:
+                self._save(self._saver.save_request, self._inner, old)
+
+    def _save_share(self, start: int, stop: int) -> None:
+        """Of a range that all ranks save together."""
+        rank, ranks = self._team.rank, self._team.size
+        first, end = (start + (stop - start) * i // ranks for i in (rank, rank + 1))
+        self._save(self._saver.save_range, self._inner, first, end, b"")
+
+    def _save(self, save: Callable[..., None], *arguments: object) -> None:
+        try:
+            save(*arguments)
+            self._saver.publish()
+        except BaseException as error:
+            self._broken = error
+            raise
+
+    def _grow_to(self, size: int) -> None:
+        self._saver.log.set_reach(self._team.rank, size)
+        self._reach = size
+
+    def truncate(self, size: int) -> None:
+        with self._turn:
+            if self._broken is not None:
+                raise self._broken
+            self.has_changes |= size != self._size
+            if size < self._protected:
+                with self._team.step("journal: saving what is cut off"):
+                    self._save_share(size, self._protected)
+                # Only now may a reader take those bytes from the log alone.
+                with self._team.step("journal: noting the cut"):
+                    if self._team.rank == 0:
+                        self._save(self._saver.note_cut, size, self._protected)
+                self._protected = size
+            if size > self._reach and self._team.rank == 0:
+                self._grow_to(size)
+            self._inner.truncate(size)
+
+    # Committing
+
+    def flush(self, sync: bool) -> None:
+        with self._turn:
+            try:
+                if self._replacement:
+                    self._replace_and_go_on(self._replacement, sync or self._synced)
+                elif self._commit_changes(sync or self._synced):
+                    self._renew_log()
+            except BaseException as error:
+                self._broken = error
+                raise
+
+    def _commit_changes(self, sync: bool) -> bool:
+        """Collective. Returns whether the log is full."""
+        saver = self._saver
+
+        def hand_over() -> tuple[int, int]:
+            self._inner.flush(sync)
+            return self.has_changes, saver.end >= FULL_BYTES or saver.count >= FULL_RECORDS
+
+        def record() -> tuple[int]:
+            return (self._record_commit(bool(changed), sync) if self._team.rank == 0 else 0,)
+
+        changed, full = self._team.largest_of("journal: flushing", hand_over)
+        (size,) = self._team.largest_of("journal: committing", record)
+        if changed:
+            self._commit, self.has_changes = self._commit + 1, False
+            self._size = self._protected = size
+            saver.begin(self._commit)
+        return bool(full)
+
+    def _record_commit(self, changed: bool, sync: bool) -> int:
+        """On rank 0. Returns the file's size."""
+        log, size = self._saver.log, self._size
+        if changed:
+            size = self._inner.size()
+            if size > 2 * self._sampled_size:
+                self._saver.begin(self._commit + 1)
+                self._save(self._sample, size)
+            log.set_status(Status(State.ACTIVE, self._commit + 1, size))
+            self._status_is_stable = False
+        if sync and not self._status_is_stable:  # An older status would undo stable data.
+            log.sync()
+            self._status_is_stable = True
+        return size
+
+    def _replace_and_go_on(self, replacement: Replacement, sync: bool) -> None:
+        """The first commit. The log is there first, so that no reader finds the file without."""
+        team = self._team
+        self._size = self._close_staged(sync)
+        with team.step("journal: the first log"):
+            if team.rank == 0:
+                self._install(State.PENDING, replacement.path)
+        replacement.publish(sync, True)
+        self._replacement, self.has_changes = None, False
+        with team.step("journal: activating"):
+            if self._log:
+                self._log.set_status(Status(State.ACTIVE, 0, self._size))
+        self._inner, self._inner_is_open = replacement.reopen(), True
+        self._join()
+
+    def _close_staged(self, sync: bool) -> int:
+        """Drivers remember the name that they opened, so the handle cannot outlive the rename."""
+        team = self._team
+        with team.step("journal: flushing"):
+            self._inner.flush(sync)
+        (size,) = team.largest_of("journal: the size", lambda: [0 if team.rank else self.size()])
+        try:
+            with team.step("journal: committing"):
+                self._inner.commit()
+        finally:
+            self._close_inner()
+        return size
+
+    # Ending
+
+    def commit(self) -> None:
+        try:
+            if self._replacement:
+                self._close_staged(self._synced)
+                self._replacement.publish(self._synced, False)
+                return
+            self._commit_changes(self._synced)
+        except Exception:
+            with logged(f"rolling back {self._file!r} after a failed commit"):
+                self.abort()
+            raise
+        self._ended_whole = True
+        self._inner.commit()
+
+    def abort(self) -> None:
+        if not self._inner_is_open:  # The first commit failed, and nothing was written after it.
+            self._ended_whole = True
+            return
+        try:
+            if self._has_started:
+                self._roll_back()
+            self._ended_whole = True
+        finally:
+            self._inner.abort()
+
+    def _roll_back(self) -> None:
+        """What counts is the log on disk: a commit that failed may have happened all the same."""
+        team, plan = self._team, None
+        if team.rank:
+            with logged(f"closing the journal of {self._file!r}"):
+                self.let_go()  # On a network file system, that lets rank 0 see this lane.
+        team.barrier("journal: rolling back")
+        with team.step("journal: reading the log"):
+            if self._log:
+                status = self._log.status()
+                plan = self._log, status, survey(self._log, status)
+        self._rolled_back = True
+        roll_back(self._inner, team, plan, sync=self._synced)
+
+    def close(self) -> None:
+        try:
+            self._close_inner()
+            if self._ended_whole and self._log and self._team.rank == 0:
+                logs.retire(self._log, changed=self._rolled_back or self._commit > 0)
+        finally:
+            self.let_go()
+
+    def _close_inner(self) -> None:
+        if self._inner_is_open:
+            self._inner_is_open = False
+            with self._team.step("journal: closing the file"):
+                self._inner.close()
