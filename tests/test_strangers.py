@@ -1,6 +1,7 @@
 """Drivers and wrappers of other authors: stores without files, changed bytes, and side files."""
 
 import errno
+import gc
 import os
 import sys
 from contextlib import nullcontext
@@ -100,6 +101,7 @@ def test_staging_is_never_ignored(says_it_has_no_files):
         capabilities = vfd.Capabilities(staged=True)
         local_path = Store.local_path if says_it_has_no_files else Keys.local_path
 
+    gc.collect()  # Other tests' handle classes have a commit.
     put("f", b"old", Boastful())
     with pytest.raises(vfd.OptionError, match="commit"):
         put("f", b"new", Boastful(), staged=True)

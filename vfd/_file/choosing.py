@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
 import io
-import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
@@ -67,12 +67,19 @@ def require_capabilities(driver: Driver, intent: Intent, team: Team) -> None:
 
 
 def _never_commits(driver: Driver) -> bool:
-    """Whether that is plain without opening a handle, which would empty the old file."""
-    kind = type(core_of(driver) or driver)
-    named = classes_named_by(kind.open)
-    near = vars(sys.modules[kind.__module__]).values() if kind.__module__ in sys.modules else ()
-    known = [*named, *(c for c in near if isinstance(c, type) and issubclass(c, Handle))]
-    return bool(named) and all(c.commit in (Handle.commit, WrapperHandle.commit) for c in known)
+    """Whether that is plain without opening a handle, which would empty the old file.
+
+    It is if `open` only names handle classes, and none in its whole package has a `commit`.
+    """
+    opener = type(core_of(driver) or driver).open
+    if not classes_named_by(opener) or any(map(inspect.iscode, opener.__code__.co_consts)):
+        return False  # It gets its handle from elsewhere, or defines one on the spot.
+    package, kinds = opener.__module__.partition(".")[0], Handle.__subclasses__()
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    near = [kind for kind in kinds if kind.__module__.partition(".")[0] == package]
+    known = [*classes_named_by(opener), *near]
+    return all(kind.commit in (Handle.commit, WrapperHandle.commit) for kind in known)
 
 
 def cannot_stage(driver: Driver) -> OptionError:
