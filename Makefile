@@ -13,7 +13,7 @@ ON_TWO_CORES := -n 2 --dist loadscope
 # The tests start hundreds of processes, which would each compile every module anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-tools lint bench soak clean
+.PHONY: demo test test-slow test-tools test-cluster test-libraries lint bench soak clean
 
 demo: $(READY)
 	$(MPIEXEC) -n 4 $(BIN)/python examples/demo.py write build/demo
@@ -30,6 +30,14 @@ test-slow: $(READY)
 # Needs HDF5's h5dump and h5fuse on PATH.
 test-tools: $(READY)
 	$(BIN)/pytest -m hdf5_tools
+
+# On a mock cluster in Linux's namespaces. It skips, and says why, where those are forbidden.
+test-cluster: $(READY)
+	$(BIN)/pytest -m cluster -rs
+
+# Other people's parallel programs, against real parallel h5py. Needs micromamba.
+test-libraries: $(READY)
+	PYTHONPATH=tests:benchmarks $(BIN)/python testpar/libraries/compare.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 import vfd
-from vfd.h5 import _callbacks
+from vfd.h5._bridge import callbacks as _callbacks
 from vfd.kit import Tuning
 
 COMM = MPI.COMM_WORLD

@@ -104,8 +104,10 @@ def test_compression_is_shared_even_if_one_rank_has_all_the_data(comm, folder):
         with dataset.collective:
             if comm.rank == 0:
                 dataset[...] = np.arange(900).reshape(9, 100)
-        lines = (folder / "f.h5.log").read_text()[len(before) :]
-        assert lines.count(f'"rank": {comm.rank}, "operation": "write", "type": "DRAW"') == 3
+        calls = map(json.loads, (folder / "f.h5.log").read_text()[len(before) :].splitlines())
+        mine = [c for c in calls if (c["rank"], c["operation"][:5]) == (comm.rank, "write")]
+        sizes = [dataset.id.get_chunk_info(3 * comm.rank + n).size for n in range(3)]
+        assert [call["bytes"] for call in mine] == [sum(sizes)]
         assert_array_equal(dataset[...].ravel(), np.arange(900))
 
 
@@ -202,8 +204,8 @@ def test_what_cannot_work_is_refused_with_the_way_out(comm, folder):
                 file[name][6 + comm.rank] = 9
         with pytest.raises(NotImplementedError, match="chunk cache"):
             file.create_dataset("cached", (8,), "i4", chunks=(2,), rdcc_nbytes=1000)
-        with pytest.raises(NotImplementedError, match="mode r"):
-            file["link"]
+        with pytest.raises(NotImplementedError, match="open that file by itself"):
+            file.create_group("link/new")
     with stock(comm, folder) as file:
         assert file["sparse"][:].tolist() == [5, 0, 0, 0, 0, 0, 9, 9]
         assert file["gzip"][:].tolist() == [0, 1, 2, 3, 4, 5, 9, 9]
@@ -340,7 +342,7 @@ def test_low_level_writes_are_a_ranks_own_or_an_error(comm, folder):
         assert file["d"][:, 2].tolist() == [1, 2]
     comm.Barrier()
     with pytest.raises(vfd.MismatchError), create(comm, folder) as file:
-        dataset = file.create_dataset("d", (2,), "u1", chunks=(1,))
+        dataset = file.create_dataset("d", (2,), "u1", chunks=(1,), shuffle=True)
         dataset.id.write_direct_chunk((comm.rank,), b"x")
 
 

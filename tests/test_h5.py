@@ -54,7 +54,7 @@ def test_both_ways_with_stock_h5py(tmp_path, path, expected, driver, keywords):
 @pytest.mark.parametrize("chunks", [None, (7, 9, 2), (40, 50, 6)])
 @pytest.mark.parametrize("few_pieces", [0, 1 << 16])
 def test_random_slices_agree_with_numpy(path, monkeypatch, chunks, few_pieces):
-    monkeypatch.setattr("vfd.h5._callbacks.FEW_PIECES", few_pieces)
+    monkeypatch.setattr("vfd.h5._bridge.callbacks.FEW_PIECES", few_pieces)
     random, model = np.random.default_rng(0), np.zeros((40, 50, 6), "i4")
 
     def index():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import vfd
 
-from . import conform, copy, drain, drivers, inspect, recover, trace
+from . import conform, copy, drain, drivers, inspect, recover, run, trace
 from .common import one_line
 
 
@@ -15,13 +15,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="vfd", description="Inspect, copy and test vfd files.")
     parser.add_argument("--version", action="version", version=f"vfd {vfd.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (drivers, inspect, recover, copy, drain, conform, trace):
+    for module in (run, drivers, inspect, recover, copy, drain, conform, trace):
         module.add_to(commands.add_parser)
     given = parser.parse_args(arguments)
     # A batch system's SIGTERM unwinds like Ctrl-C, so that no half-written output is left.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return int(given.run(given) or 0)
+        program = given.run(given)
     except BrokenPipeError:
         sys.stdout = None
         return 1
@@ -31,3 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     finally:
         signal.signal(signal.SIGTERM, before)
+    if not callable(program):
+        return int(program or 0)
+    program()  # A user's own, whose signals and tracebacks are not ours to handle.
+    return 0

@@ -1,5 +1,9 @@
 """HDF5 files on any driver, in one process or in parallel, through the stock h5py."""
 
 from ._file import File
+from ._install import install
+from ._selfcheck import check_unknown_hdf5 as _check_unknown_hdf5
 
-__all__ = ["File"]
+__all__ = ["File", "install"]
+
+_check_unknown_hdf5()

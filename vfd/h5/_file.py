@@ -6,113 +6,216 @@ import io
 import os
 import warnings
 import weakref
-from contextlib import suppress
-from functools import cache, partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Literal
 
 import h5py
-from h5py._objects import phil
 
-from vfd._driver.driver import Driver
-from vfd._driver.registry import get_driver
-from vfd._errors import OptionError
-from vfd._file.opening import Path, named
-from vfd._file.opening import open as open_file
-from vfd._ranks.team import together
+import vfd
 
-from . import _callbacks, _objects, _parallel_objects, _sharing
-from ._guard import call, guarded
-from ._parallel_store import ParallelStore
-from ._session import Session
-from ._store import Store
+from ._bridge import callbacks, private
+from ._bridge.guard import call
+from ._bridge.types import Anything, PropertyList
+from ._options import CACHE_KEYWORDS, Journal, Options, refuse_swmr
+from ._parallel import classes as parallel_classes
+from ._parallel import group as parallel_group
+from ._parallel.blocks import WHOLE_FILE
+from ._parallel.session import ParallelSession
+from ._parallel.store import ParallelStore
+from ._parallel.values import FirstRankWins
+from ._serial import classes, sharing
+from ._serial.group import Group
+from ._serial.session import Session, guarded, open_for_hdf5
+from ._serial.store import Ending, MemberSizeError, Store
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-_CACHE_KEYWORDS = ("rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
+# Opens the file in HDF5, given the mode and a function that adapts an access list to our driver.
+Starter = Callable[[str, Callable[[PropertyList], None]], None]
+
+h5py.register_driver("vfd", lambda access_list, configure: configure(access_list))
 
 
-def _configure(access_list: Any, configure: Any) -> None:
-    _callbacks.use_on(access_list)
-    configure(access_list)
+class File(Group, h5py.File):
+    """An `h5py.File` on any driver. With `comm`, several ranks share it, as in parallel h5py.
 
+    Parameters
+    ----------
+    path : path-like
+    mode : {"r", "r+", "w", "x", "w-", "a"}
+        As in h5py.
+    driver : str or vfd.Driver, optional
+        As for `vfd.open`. h5py's names "sec2", "core" and "family" work, with their keywords.
+    comm : mpi4py.MPI.Intracomm, optional
+        The ranks that share the file. All of them open it, and make the same calls that create,
+        delete or resize something.
+    staged : bool
+        Keep the old file at `path` until `commit`, or until `with` ends without an exception.
+    journal : bool or "sync"
+        Make `flush` and `close` atomic, so that the file survives a kill, and with "sync" a loss
+        of power.
+    differing : {"raise", "first"}
+        What happens when ranks give different values for an attribute or for `data=`. "first"
+        keeps rank 0's, with one warning.
+    **keywords
+        Those of `h5py.File`, except `swmr`.
 
-h5py.register_driver("vfd", _configure)
+    Raises
+    ------
+    vfd.OptionError
+        For an option that is wrong or not supported. The file is not touched.
+    BlockingIOError
+        If another writer has the file open.
 
-
-class File(_objects.Group, h5py.File):
-    """An `h5py.File` on any driver. With `comm`, several ranks share it, as in parallel h5py."""
+    Examples
+    --------
+    >>> with vfd.h5.File("run.h5", "w", comm=comm) as f:
+    ...     f.create_dataset("u", (comm.size,), "f8")[comm.rank] = 1.5
+    """
 
     def __init__(
         self,
-        path: Path,
+        path: str | bytes | os.PathLike[str] | os.PathLike[bytes],
         mode: str = "r",
         *,
-        driver: Driver | str | None = None,
+        driver: vfd.Driver | str | None = None,
         comm: MPI.Intracomm | None = None,
         staged: bool = False,
-        **keywords: Any,
+        journal: Journal = False,
+        differing: Literal["raise", "first"] = "raise",
+        **keywords: Anything,
     ) -> None:
-        with together(comm) as team:
-            parallel = team.size > 1 and mode != "r"
-            locking = _locking(keywords.pop("locking", None))
-            if "info" in keywords and driver in (None, "mpio"):  # Parallel h5py's name for hints.
-                driver = get_driver("mpio", hints=keywords.pop("info") or None)
-            name, driver = os.fsdecode(path), named(driver)
-            _check_keywords(mode, keywords, parallel=parallel)
-        shared = comm is None and not staged
-        with phil:
-            store = _sharing.find(name, driver, writing=mode != "r") if shared else None
-            if store is None:
-                how = {"driver": driver, "comm": comm, "staged": staged, "locking": locking}
-                file = call(None, open_file, name, mode, **how)
-                store = ParallelStore(file) if parallel else Store(file)
-                if shared:
-                    _sharing.remember(store)
-                mode = "w" if file.mode in ("w", "x") or (mode, file.eoa) == ("a", 0) else mode
-            classes = _objects.CLASSES | {h5py.File: File}
-            if parallel:
-                classes = _parallel_objects.CLASSES | {h5py.File: _parallel(File)}
-                self.__class__ = _parallel(cast(type, type(self)))
-            self._session = Session(store, driver, classes, locking=locking)
-            self._session.chooses_cache = not parallel and not _sets_cache(keywords)
-            self._start(name, mode, keywords)
+        self._open(Options(path, mode, driver, comm, staged, journal, differing, keywords))
 
-    def _start(self, path: str, mode: str, keywords: dict[str, Any]) -> None:
-        session, store = self._session, self._session.store
+    # Opening
 
-        def start() -> None:
-            # Where opening fails, h5py's own mode a would go on to create.
-            user_block = keywords.pop("userblock_size", None) if mode == "a" else None
-            how = "r+" if mode == "a" else mode
-            h5py.File.__init__(self, path, how, "vfd", configure=store.configure, **keywords)
-            if user_block not in (None, self.userblock_size):
-                raise ValueError(f"the file's user block has {self.userblock_size} bytes")
+    def _open(self, options: Options, starter: Starter | None = None) -> None:
+        with vfd.together(options.comm) as team:
+            options.check(team)
+        as_family = getattr(options.driver, "name", None) == "family"
+        with private.phil:
+            while True:
+                try:
+                    self._open_once(options, starter, team.size > 1, as_family)
+                    return
+                except MemberSizeError as error:
+                    options.driver = replace(options.driver, member_size=error.member_size)
+                except OSError as error:
+                    # A copy of a family, in one file or another driver, still says what it was.
+                    if as_family or "family driver should be used" not in str(error):
+                        raise
+                    as_family = True
+
+    def _open_once(
+        self, options: Options, starter: Starter | None, has_ranks: bool, as_family: bool
+    ) -> None:
+        shared = options.comm is None and not (options.staged or options.journal)
+        mode, writing = options.mode, options.mode != "r"
+        store = sharing.find(options.path, options.driver, writing=writing) if shared else None
+        is_new = store is None
+        if store is None:
+            store = call(None, _new_store, options, has_ranks and writing, shared)
+            mode = "w" if writing and not store.eof and mode != "r+" else mode
+        session = self.vfd_session = self._new_session(store, options)
+
+        def configure(access_list: PropertyList) -> None:
+            callbacks.use_on(access_list, open_for_hdf5, as_family=as_family)
+            store.configure(access_list)
 
         try:
-            with store.file._team.step("opening the HDF5 file"):
-                call(session, start)
+            with store.file.team.step("opening the HDF5 file"):
+                if is_new and writing and store.eof:
+                    store.check_superblock()
+                call(session, starter or self._start, mode, configure)
             call(session, store.opened, self.id)
         except BaseException as error:
             with suppress(Exception):
-                session.close(self._close_ids, error, publish=False)
+                session.close(self._close_ids, Ending(vfd.File.abort, error))
             raise
+        session.reopen = configure
         session.file = weakref.ref(self)
         session.opened()
 
+    def _new_session(self, store: Store, options: Options) -> Session:
+        file_class = _file_class(options)
+        session: Session
+        if isinstance(store, ParallelStore):
+            self.__class__ = mixed(type(self), parallel_group.Group)
+            ours = parallel_classes.CLASSES | {h5py.File: mixed(file_class, parallel_group.Group)}
+            session = ParallelSession(store, options.driver, ours, options.locking)
+            session.ignores_caches = options.as_parallel_build
+            if options.differing == "first":
+                session.first_rank_wins = FirstRankWins(store.steps)
+        else:
+            ours = classes.CLASSES | {h5py.File: file_class}
+            session = Session(store, options.driver, ours, options.locking)
+            session.chooses_cache = all(options.keywords.get(key) is None for key in CACHE_KEYWORDS)
+        session.options = options
+        return session
+
+    def _start(self, mode: str, configure: Callable[[PropertyList], None]) -> None:
+        options = self.vfd_session.options
+        keywords = dict(options.keywords)
+        # Where opening fails, h5py's own mode a would go on to create.
+        user_block = keywords.pop("userblock_size", None) if mode == "a" else None
+        mode = "r+" if mode == "a" else mode
+        h5py.File.__init__(self, options.path, mode, "vfd", configure=configure, **keywords)
+        if user_block not in (None, self.userblock_size):
+            raise ValueError(f"the file's user block has {self.userblock_size} bytes")
+
     def _close_ids(self) -> None:
-        if hasattr(self, "_id"):
+        if private.has_id(self):
             h5py.File.close(self)
 
+    def __reduce__(self) -> tuple[Anything, ...]:
+        session, options = self.vfd_session, self.vfd_session.options
+        if not self.id or self.mode != "r" or options.comm is not None:
+            raise TypeError("only a file that is open with mode r and no comm can be pickled")
+        store = self._store
+        keywords = options.keywords if store is session.store else {}
+        keywords = keywords | {"driver": store.file.driver, "journal": options.journal}
+        return partial(File, **keywords), (store.absolute_path,)
+
+    # What h5py's file has
+
     @property
-    def attrs(self) -> Any:
+    def _store(self) -> Store:
+        """Ours, or that of the file to which a link has led."""
+        store = callbacks.backend_of(self.id)
+        return store if isinstance(store, Store) else self.vfd_session.store
+
+    @property
+    def attrs(self) -> Anything:
+        """The attributes of the root group."""
         return self["/"].attrs
 
     @property
     def driver(self) -> str:
         """The name of the vfd driver."""
-        return (_callbacks.store_of(self.id) or self._session.store).file.driver.name
+        return self._store.file.driver.name
+
+    @property
+    def comm(self) -> MPI.Intracomm | None:
+        """The communicator that the file was opened with, or None."""
+        comm: MPI.Intracomm | None = self.vfd_session.options.comm
+        return comm
+
+    @property
+    def collective(self) -> AbstractContextManager[None]:
+        """A collective block for every dataset, also for those that are created in it.
+
+        All ranks enter `with f.collective:`, and each makes any number of writes. That lets a
+        library which knows nothing of blocks write compressed datasets, and strings by rank.
+        """
+        session = self.vfd_session
+        if isinstance(session, ParallelSession):
+            return session.blocks.block(WHOLE_FILE, "the file")
+        return nullcontext()
 
     @property
     def atomic(self) -> bool:
@@ -127,31 +230,74 @@ class File(_objects.Group, h5py.File):
 
     @property
     def swmr_mode(self) -> bool:
+        """Always False. To watch a file while it is written, use `journal=True` and `refresh`."""
         return False
 
     @swmr_mode.setter
     def swmr_mode(self, value: bool) -> None:
-        _check_keywords("r", {"swmr": value}, parallel=False)
+        refuse_swmr(value)
 
     def flush(self, *, sync: bool = False) -> None:
-        """Write out what HDF5 holds, and with `sync` make it stable. Collective."""
-        session = self._session
+        """Write out what HDF5 holds. With a journal, that is a commit. Collective.
+
+        Parameters
+        ----------
+        sync : bool
+            Also wait until the storage has made it stable, as parallel h5py's `flush` does.
+        """
+        session = self.vfd_session
         if self.id and session.owns(self.id):
-            call(session, session.store.flush_all, partial(h5py.File.flush, self), sync)
+            call(session, session.flush, partial(h5py.File.flush, self), sync)
         else:
             guarded(h5py.File.flush)(self)
 
+    def refresh(self) -> bool:
+        """Move a reader to the newest commit of a journalled writer. Collective.
+
+        Groups and datasets must be looked up again afterwards, since the old ones are closed.
+
+        Returns
+        -------
+        bool
+            Whether there was a newer commit. If not, nothing is closed.
+        """
+        session = self.vfd_session
+        with private.phil:
+            if not self.id:
+                raise ValueError("the file is closed")
+            if not call(session, getattr(session.store.file, "refresh")):
+                return False
+            call(session, session.restart, partial(self._start, "r", session.reopen))
+            session.file = weakref.ref(self)
+            return True
+
+    # Closing
+
     def commit(self) -> None:
-        """Close a staged file and put it in its place."""
+        """Close a staged file, and put it in its place. Collective.
+
+        Raises
+        ------
+        io.UnsupportedOperation
+            If the file was not opened with `staged=True`.
+        """
         if not self.id:
             raise ValueError("the file is closed")
-        if not self._session.store.file._staged:
+        if not self.vfd_session.store.file.staged:
             raise io.UnsupportedOperation("only a file opened with staged=True has a commit")
-        self._close(None, publish=True)
+        self._close(Ending(vfd.File.commit))
+
+    def abort(self) -> None:
+        """Close the file without keeping what can still be taken back. Collective.
+
+        A staged file is discarded, and one with a journal goes back to its last commit. Otherwise
+        a parallel file keeps the structure of its last flush, and a serial one is simply closed.
+        """
+        self._close(Ending(vfd.File.abort))
 
     def close(self) -> None:
-        """Close the file and its objects. A staged file is discarded."""
-        self._close(None, publish=False)
+        """Close the file and its objects. Collective. A staged file is discarded, and warns."""
+        self._close(Ending())
 
     def __exit__(
         self,
@@ -159,42 +305,76 @@ class File(_objects.Group, h5py.File):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._close(error, publish=error is None and self._session.store.file._staged)
+        self._close(Ending.of_with(error))
 
-    def _close(self, error: BaseException | None, *, publish: bool) -> None:
-        with phil:
-            if self.id and self._session.owns(self.id):
-                self._session.close(self._close_ids, error, publish=publish)
+    def _close(self, ending: Ending) -> None:
+        session = self.vfd_session
+        with private.phil:
+            if self.id and session.owns(self.id):
+                session.close(self._close_ids, ending)
             elif self.id:
-                call(self._session, self._close_ids)
+                call(session, self._close_ids)
 
 
-@cache
-def _parallel(kind: type) -> type[File]:
-    """The class of a parallel writer's file, also for a program's own subclass."""
-    return type(kind.__name__, (kind, _parallel_objects.Group), {"__module__": kind.__module__})
+private.stand_in(File, h5py.File)
 
 
-def _locking(value: object) -> bool:
-    choices = {"none": True, "true": True, "best-effort": True, "false": False}
-    if str(value).lower() not in choices:
-        raise OptionError(f"locking must be True, False or 'best-effort', not {value!r}")
-    return choices[str(value).lower()]
+class AsParallelBuild(metaclass=private.StandsIn):
+    """What differs for a program that believes it has a parallel build of h5py."""
+
+    vfd_session: Session
+
+    @property
+    def driver(self) -> str:
+        return "mpio"
+
+    @property
+    def atomic(self) -> bool:
+        return self.vfd_session.is_atomic
+
+    @atomic.setter
+    def atomic(self, value: bool) -> None:
+        self.vfd_session.is_atomic = bool(value)
+
+    def flush(self, *, sync: bool = True) -> None:
+        File.flush(self, sync=sync)  # type: ignore[arg-type]
 
 
-def _sets_cache(keywords: dict[str, Any]) -> bool:
-    return any(keywords.get(name) is not None for name in _CACHE_KEYWORDS)
+def _file_class(options: Options) -> type:
+    return mixed(AsParallelBuild, File) if options.as_parallel_build else File
 
 
-def _check_keywords(mode: str, keywords: dict[str, Any], *, parallel: bool) -> None:
-    if keywords.get("swmr"):
-        raise OptionError("SWMR is not supported; open the file with stock h5py for that")
-    if parallel and (keywords.get("rdcc_nbytes") or keywords.get("page_buf_size")):
-        raise OptionError(
-            "a chunk cache or page buffer would hide other ranks' writes; "
-            "leave out rdcc_nbytes and page_buf_size"
-        )
-    if keywords and mode in ("w", "w-", "x", "a"):
-        # h5py finds a bad keyword too late to spare the old file, so it tries one in memory first.
-        name = os.path.join(os.devnull, "rehearsal")
-        h5py.File(name, mode, "core", backing_store=False, **keywords).close()
+def open_as_ours(file: Anything, options: Options, starter: Starter | None = None) -> None:
+    """Open a new object of h5py's class, or of a program's subclass of that, as one of ours."""
+    file.__class__ = mixed(type(file), _file_class(options))
+    file._open(options, starter)
+
+
+def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
+    file = options.open()
+    try:
+        store = ParallelStore(file) if parallel else Store(file)
+    except BaseException:
+        file.abort()
+        raise
+    sharing.remember(store, shared=shared)
+    if options.is_temporary:
+        store.after_close.append(partial(vfd.delete, options.path, driver=options.driver))
+    return store
+
+
+_mixed: dict[tuple[int, ...], type] = {}
+
+
+def mixed(*bases: type) -> type:
+    """A class with these bases, such as a program's own subclass and ours. It is made once."""
+    if all(issubclass(bases[0], base) for base in bases[1:]):
+        return bases[0]
+    if issubclass(bases[-1], bases[0]):
+        return bases[-1]
+    key = tuple(map(id, bases))  # Our classes are equal to h5py's, so they make no key themselves.
+    if key not in _mixed:
+        named = next(base for base in bases if issubclass(base, h5py.File))
+        kind = private.StandsIn(named.__name__, bases, {"__module__": named.__module__})
+        _mixed[key] = private.stand_in(kind, named)
+    return _mixed[key]

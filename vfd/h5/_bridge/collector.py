@@ -1,0 +1,69 @@
+"""Keeps the garbage collector from freeing an h5py id while HDF5 is at work.
+
+Freeing one calls HDF5. Inside a callback that re-enters the library, which crashes. On a driver's
+thread it waits for h5py's lock, whose holder is waiting for that thread.
+"""
+
+import gc
+import operator
+import weakref
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import h5py
+from h5py._objects import phil
+
+_probe = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+_kept: list[Any] = []
+_watchers = 0
+
+
+@cache
+def _every_id() -> dict[int, Any]:
+    """h5py's private table of weak references to its ids, found through one of them."""
+    referrers = gc.get_referrers(*weakref.getweakrefs(_probe))
+    return next(found for found in referrers if isinstance(found, dict) and id(_probe) in found)
+
+
+class _Phases:
+    """The collector calls `getattr(phases, phase, info)`.
+
+    No Python runs for "stop": a Ctrl-C that came during the collection would be swallowed there.
+    """
+
+    # `tuple` stands for a function that does nothing, and is not written in Python.
+    after: Callable[[], object] = tuple
+    stop = property(operator.methodcaller("after"))
+
+    @property
+    def start(self) -> None:
+        self.after = tuple
+        if not _watchers:
+            return
+        if not phil._is_owned() and phil.acquire(blocking=False):
+            self.after = phil.release  # Nobody is in HDF5, nor enters until the collection is over.
+            _kept.clear()
+        else:
+            # An id that is being freed right now is still in the table, but no longer tracked.
+            ids = (reference() for reference in list(_every_id().values()))
+            _kept[:] = list(filter(gc.is_tracked, ids))
+
+
+def watch() -> None:
+    """Until `unwatch`: for each of our open files, and for each call on one."""
+    global _watchers
+    _watchers += 1
+
+
+def unwatch() -> None:
+    global _watchers
+    _watchers -= 1
+
+
+def let_go() -> None:
+    """Call it outside HDF5."""
+    _kept.clear()
+
+
+gc.callbacks.append(partial(getattr, _Phases()))

@@ -1,0 +1,88 @@
+"""The little of HDF5's format on disk that we have to know."""
+
+import re
+import struct
+from typing import NamedTuple
+
+import vfd
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# A version 1 object header's modification time: message type 0x12, 8 bytes, version 1.
+_OLD_TIME = re.compile(rb"(\x12\0\x08\0.\0\0\0\x01\0\0\0)....", re.S)
+_STORES_TIMES = 0x20
+# The nodes of a version 2 B-tree of type 8, which indexes an object's attributes by name.
+_ATTRIBUTE_INDEX = (b"BTLF\0\x08", b"BTIN\0\x08")
+_WRITER_FLAGS = 0x5
+_MASK = 0xFFFFFFFF
+
+
+class Superblock(NamedTuple):
+    """What must be known of a file before HDF5 may write to it."""
+
+    # Whether a writer, such as one in SWMR mode, has marked the file as open.
+    has_writer: bool = False
+    # The name of the driver that left a block of its own, in a version 0 or 1 superblock.
+    old_driver_block: bytes | None = None
+
+
+def read_superblock(file: vfd.File) -> Superblock:
+    """The superblock is at 0, or after a user block of 512 bytes times a power of two."""
+    start = 0
+    while start + 48 <= file.eoa:
+        block = file.read(start, min(4096, file.eoa - start))
+        if block.startswith(_SIGNATURE):
+            version = block[8]
+            if version >= 2:
+                return Superblock(has_writer=version >= 3 and bool(block[11] & _WRITER_FLAGS))
+            width = block[13]
+            at = 24 + 4 * version + 3 * width
+            info = start + int.from_bytes(block[at : at + width], "little")
+            exists = block[at : at + width] != b"\xff" * width and info + 16 <= file.eoa
+            return Superblock(old_driver_block=file.read(info + 8, 8) if exists else None)
+        start = max(512, 2 * start)
+    return Superblock()
+
+
+def is_global_heap(block: bytes) -> bool:
+    """Strings lie in global heaps, which HDF5 treats as metadata but labels as raw data."""
+    return block.startswith(b"GCOL")
+
+
+def comparable(block: bytes) -> bytes:
+    """A block of metadata without the parts that may differ between ranks and do no harm."""
+    if block[:5] == b"OHDR\x02" and block[5] & _STORES_TIMES:
+        return block[:6] + block[22:-4]  # Four times, and a checksum over them at the end.
+    if block.startswith(_ATTRIBUTE_INDEX):
+        # Reading an attribute changes its number here, which nothing uses. The attributes
+        # themselves lie in another block, and are compared there.
+        return block[:6]
+    return _OLD_TIME.sub(rb"\1", block)
+
+
+def marked_closed(block: bytes) -> bytes:
+    """A version 3 superblock without its "open for writing" flag, which would keep readers out."""
+    if block[:9] != _SIGNATURE + b"\x03" or len(block) != 16 + 4 * block[9]:
+        return block
+    body = block[:11] + b"\0" + block[12:-4]
+    return body + struct.pack("<I", _lookup3(body))
+
+
+def _lookup3(data: bytes) -> int:
+    """Bob Jenkins's hash, which is HDF5's metadata checksum."""
+
+    def rotated(word: int, bits: int) -> int:
+        return (word << bits | word >> 32 - bits) & _MASK
+
+    words = [(0xDEADBEEF + len(data)) & _MASK] * 3
+    for start in range(0, len(data), 12):
+        added = struct.unpack("<3I", data[start : start + 12].ljust(12, b"\0"))
+        words = [(word + more) & _MASK for word, more in zip(words, added, strict=True)]
+        if start + 12 < len(data):
+            for turn, bits in enumerate((4, 6, 8, 16, 19, 4)):
+                x, y, z = (turn % 3, (turn + 1) % 3, (turn + 2) % 3)
+                words[x] = (words[x] - words[z]) & _MASK ^ rotated(words[z], bits)
+                words[z] = (words[z] + words[y]) & _MASK
+    for turn, bits in enumerate((14, 11, 25, 16, 4, 14, 24)):
+        x, y = (turn + 2) % 3, (turn + 1) % 3
+        words[x] = ((words[x] ^ words[y]) - rotated(words[y], bits)) & _MASK
+    return words[2]

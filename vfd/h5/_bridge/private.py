@@ -1,0 +1,96 @@
+"""Every use of h5py's private names, apart from the garbage collector's hook."""
+
+from __future__ import annotations
+
+from abc import ABCMeta
+from typing import Any, TypeVar
+
+import h5py
+from h5py._hl.base import array_for_new_object
+from h5py._hl.dims import DimensionManager, DimensionProxy
+from h5py._objects import phil
+
+from . import library as hdf5
+from . import mpi_names
+from .types import Anything, H5Object, ObjectId, PropertyList
+
+__all__ = ["DimensionManager", "DimensionProxy", "array_for_new_object", "phil"]
+
+C = TypeVar("C", bound=type)
+
+# HDF5 keeps a selection whole through a type conversion only if it fits a buffer of this size.
+_CONVERSION_BYTES = 1 << 30
+
+
+def id_of(thing: H5Object) -> ObjectId:
+    """Unlike `thing.id`, it takes no lock, and also works on attributes and dimensions."""
+    return thing._id
+
+
+def replace_id(thing: H5Object, identifier: ObjectId) -> None:
+    thing._id = identifier
+
+
+def has_id(thing: H5Object) -> bool:
+    """False for a file that h5py failed to open."""
+    return hasattr(thing, "_id")
+
+
+def encoded(group: H5Object, name: str | bytes) -> bytes:
+    return bytes(group._e(name))
+
+
+def creation_list(dataset: H5Object) -> PropertyList:
+    """The copy that h5py keeps, since making one takes long."""
+    return dataset._dcpl
+
+
+def reopened(dataset: H5Object, identifier: ObjectId) -> H5Object:
+    return h5py.Dataset(identifier, readonly=dataset._readonly)
+
+
+def keep_selections_whole(dataset: H5Object) -> None:
+    """Without this, a large transfer that converts its type calls the driver for every piece."""
+    hdf5.H5Pset_buffer(dataset._dxpl.id, _CONVERSION_BYTES, None, None)
+
+
+def is_collective(dataset: H5Object) -> bool:
+    """Whether a library has made the dataset's own transfer list collective."""
+    return mpi_names.is_collective(dataset._dxpl)
+
+
+class LinksKeepTheDriver:
+    """A base for groups. Older h5py would open external links with HDF5's own driver."""
+
+    _lapl = None
+
+
+class StandsIn(ABCMeta):
+    """Makes our class equal to the class of h5py that it extends.
+
+    Libraries such as anndata look up `type(dataset)` in a dictionary, and would miss a subclass.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return _stands_for(cls) is _stands_for(other)
+
+    def __hash__(cls) -> int:
+        return type.__hash__(_stands_for(cls))
+
+    # ABCMeta remembers its answers by equality, and would take h5py's own objects for ours.
+    def __instancecheck__(cls, instance: object) -> bool:
+        return type.__instancecheck__(cls, instance)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return type.__subclasscheck__(cls, subclass)
+
+
+def _stands_for(kind: Anything) -> Any:
+    return vars(kind).get("_stands_for", kind) if isinstance(kind, StandsIn) else kind
+
+
+def stand_in(ours: C, theirs: type) -> C:
+    ours._stands_for = _stands_for(theirs)  # type: ignore[attr-defined]
+    if theirs in (h5py.Dataset, h5py.Datatype):
+        ours.__module__ = theirs.__module__  # h5netcdf tells its back ends apart by this.
+    return ours

@@ -1,0 +1,138 @@
+"""What `vfd.h5.File` is given, checked before any file is touched."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import h5py
+
+import vfd
+
+from ._bridge.types import Anything
+from ._serial.store import innermost
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+Journal = bool | Literal["sync"]
+
+CACHE_KEYWORDS = ("rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
+_LOCKING = {"none": True, "true": True, "best-effort": True, "false": False}
+# As in HDF5, the variable beats the keyword, and any other value of it is ignored.
+_LOCKING_VARIABLE = {"FALSE": False, "0": False, "TRUE": True, "1": True, "BEST_EFFORT": True}
+
+
+@dataclass
+class Options:
+    path: Anything
+    mode: str
+    driver: Anything = None
+    comm: MPI.Intracomm | None = None
+    staged: bool = False
+    journal: Journal = False
+    differing: str = "raise"
+    keywords: dict[str, Anything] = field(default_factory=dict)  # For h5py.
+    # Whether the program was written for a parallel build of h5py, and expects what that does.
+    as_parallel_build: bool = False
+    locking: bool = True
+    # For h5py's core driver with no backing store: the file is a copy in memory, until it closes.
+    is_temporary: bool = False
+
+    def check(self, team: vfd.Team) -> None:
+        """Raise for what is wrong, and bring the rest into its plain form."""
+        self.path, keywords = os.fsdecode(self.path), self.keywords
+        self.differing = str(self.differing).strip().lower()
+        if self.differing not in ("raise", "first"):
+            raise vfd.OptionError(f"differing must be 'raise' or 'first', not {self.differing!r}")
+        if (asked := str(keywords.pop("locking", None)).lower()) not in _LOCKING:
+            raise vfd.OptionError(f"locking must be True, False or 'best-effort', not {asked!r}")
+        variable = _LOCKING_VARIABLE.get(
+            os.environ.get("HDF5_USE_FILE_LOCKING", ""), _LOCKING[asked]
+        )
+        self.locking = variable and not self.as_parallel_build
+        self.driver = self._our_driver()
+        if self.as_parallel_build and self.driver is not None and self.mode in ("r", "r+", "a"):
+            fits = team.from_first("which driver", lambda: _may_open(self.driver, self.path))
+            self.driver = self.driver if fits else None
+        refuse_swmr(keywords.get("swmr"))
+        if team.size > 1 and self.mode != "r":
+            self._check_caches()
+        if self.mode == "a":
+            keywords.pop("page_buf_size", None)  # It suits only a paged file, and we use none.
+        if keywords and self.mode in ("w", "w-", "x", "a"):
+            # h5py finds a bad keyword too late to spare the old file, so it tries one in memory.
+            name = os.path.join(os.devnull, "rehearsal")
+            h5py.File(name, self.mode, "core", backing_store=False, **keywords).close()
+
+    def _check_caches(self) -> None:
+        if self.as_parallel_build:
+            for name in (*CACHE_KEYWORDS, "page_buf_size"):
+                self.keywords.pop(name, None)
+        if self.keywords.get("rdcc_nbytes") or self.keywords.get("page_buf_size"):
+            raise vfd.OptionError(
+                "a chunk cache or page buffer would hide other ranks' writes; "
+                "leave out rdcc_nbytes and page_buf_size"
+            )
+
+    def _our_driver(self) -> vfd.Driver | None:
+        """h5py's names for drivers, and their keywords, mean ours."""
+        driver, keywords = self.driver, self.keywords
+        name = driver.strip().lower() if isinstance(driver, str) else driver
+        if "info" in keywords and name in (None, "mpio"):
+            return vfd.get_driver("mpio", hints=keywords.pop("info") or None)
+        if name == "family" and "memb_size" in keywords:
+            return vfd.get_driver("family", member_size=keywords.pop("memb_size") or None)
+        if name == "core" and name not in vfd.available_drivers():
+            for hint in ("block_size", "write_tracking", "page_size"):
+                keywords.pop(hint, None)
+            self.is_temporary = not keywords.pop("backing_store", True) and self.mode != "r"
+            return vfd.get_driver("memory", backing_store=not self.is_temporary)
+        if name in ("sec2", "stdio") and name not in vfd.available_drivers():
+            return vfd.get_driver("posix")
+        return (
+            driver if driver is None or isinstance(driver, vfd.Driver) else vfd.get_driver(driver)
+        )
+
+    def open(self) -> vfd.File:
+        if self.is_temporary and self.mode in ("r+", "a"):
+            with suppress(FileNotFoundError), vfd.open(self.path) as stored:  # noqa: SIM117
+                with vfd.open(self.path, "w", driver=self.driver) as copy:
+                    copy.write(copy.allocate(stored.eoa), stored.read(0, stored.eoa))
+        journal = {"journal": self.journal} if self.journal else {}
+        return vfd.open(
+            self.path,
+            self.mode,
+            driver=self.driver,
+            comm=self.comm,
+            staged=self.staged,
+            locking=self.locking,
+            **journal,
+        )
+
+
+def _may_open(driver: vfd.Driver, path: str) -> bool:
+    """A driver that was chosen for a whole program gives way to the one that wrote a file."""
+    core = innermost(driver)
+    if core is None or not os.path.exists(path) or driver.recognises(path):
+        return True
+    keeps_ordinary_files = type(core).recognises is vfd.Driver.recognises
+    return keeps_ordinary_files and not is_special(path)
+
+
+def is_special(path: str) -> bool:
+    """Whether a file has a journal, or belongs to a driver, so that stock h5py cannot read it."""
+    try:
+        with vfd.open(path) as file:
+            return file.driver.name != "posix" or bool(getattr(file, "journal", False))
+    except OSError as error:
+        return isinstance(error, vfd.DamagedError)
+
+
+def refuse_swmr(wanted: object) -> None:
+    if wanted:
+        raise vfd.OptionError(
+            "SWMR is not supported; use journal=True, beside which any reader may watch the file"
+        )

@@ -1,0 +1,103 @@
+"""Giving unfiltered datasets all their space, so that any rank can write them by itself."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+from h5py import h5d, h5g, h5o
+
+import vfd
+
+from .._bridge import chunks as hdf5_chunks
+from .._bridge.guard import state
+from .._bridge.types import DatasetId, ObjectId, PropertyList
+from .._serial.store import Store
+from .._serial.tiles import Tile
+
+_CHUNKS_AT_ONCE = 1 << 14
+
+# The files that this process has closed with no unallocated dataset in them, as they were then.
+_closed_here: dict[str, object] = {}
+
+
+def _stamp(file: vfd.File) -> object:
+    with suppress(OSError):
+        info = os.stat(file.driver.local_path(file.path) or "")
+        return file.eoa, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+    return object()
+
+
+def remember_as_allocated(file: vfd.File) -> None:
+    _closed_here[os.path.abspath(file.path)] = _stamp(file)
+
+
+def is_known_as_allocated(file: vfd.File) -> bool:
+    """Were this wrong, a write would be refused: each dataset is also checked for itself."""
+    return _closed_here.pop(os.path.abspath(file.path), None) == _stamp(file)
+
+
+def unallocated_datasets(location: ObjectId, path: bytes) -> list[bytes]:
+    """Those at or under `path` that a serial program created and never wrote."""
+    names = [path]
+    if isinstance(top := h5o.open(location, path), h5g.GroupID):
+        h5o.visit(top, lambda name: names.append(path + b"/" + name))
+    found = []
+    for name in names:
+        # An object that cannot be opened fails in the same way for whoever asks for it later.
+        with suppress(KeyError, OSError, TypeError, ValueError):
+            if isinstance(thing := h5o.open(location, name), h5d.DatasetID) and _has_no_space(
+                thing
+            ):
+                found.append(name)
+        state.raise_reported()
+    return found
+
+
+def _has_no_space(dataset: DatasetId) -> bool:
+    if dataset.get_offset() is not None and dataset.get_storage_size():
+        return False
+    created = dataset.get_create_plist()
+    if created.get_nfilters() or created.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
+        return False
+    in_this_file = created.get_layout() != h5d.VIRTUAL and not created.get_external_count()
+    return in_this_file and dataset.get_space_status() == h5d.SPACE_STATUS_NOT_ALLOCATED
+
+
+def has_all_its_space(dataset: DatasetId, created: PropertyList) -> bool:
+    """For an unfiltered dataset. Counting its chunks takes long, so the caller keeps the answer."""
+    if created.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
+        return True
+    if created.get_layout() != h5d.CHUNKED:
+        return bool(dataset.get_storage_size() or not prod(dataset.shape or (0,)))
+    return bool(dataset.get_num_chunks() >= prod(_grid(dataset.shape, created.get_chunk())))
+
+
+def allocate_beyond(
+    store: Store, dataset: DatasetId, created: PropertyList, old: tuple[int, ...]
+) -> None:
+    """A dataset that a serial program made does not give its new chunks space by itself."""
+    chunks = created.get_chunk()
+    fill = np.tile(hdf5_chunks.fill_element(dataset, created), prod(chunks))
+    for tile in _new_tiles(_grid(old, chunks), _grid(dataset.shape, chunks), chunks):
+        sizes = np.full(tile.size, len(fill))
+        for addr in hdf5_chunks.place(dataset, tile.corners(), sizes, 0 * sizes).tolist():
+            store.write(vfd.MemType.DRAW, addr, fill)
+
+
+def _new_tiles(old: list[int], new: list[int], chunks: tuple[int, ...]) -> Iterator[Tile]:
+    for axis in range(len(new)):
+        ranges = (
+            *map(range, old[:axis]),
+            range(old[axis], new[axis]),
+            *map(range, new[axis + 1 :]),
+        )
+        if all(ranges):
+            yield from Tile(ranges, chunks).split(_CHUNKS_AT_ONCE)
+
+
+def _grid(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[int]:
+    return [-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)]

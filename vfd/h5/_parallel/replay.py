@@ -1,0 +1,67 @@
+"""A rank's writes of strings or ragged rows during a collective block.
+
+Such values lie in HDF5's heaps, which are metadata. So as the block ends every rank learns all
+ranks' writes, and makes them in rank order. A compact dataset is metadata too, and is written so.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable
+
+import numpy as np
+from h5py import h5d, h5s, h5t
+
+from .._bridge.scratch import rehearse_writing, scratch_dataset
+from .._bridge.spaces import runs_of
+from .._bridge.types import Array, DatasetId, SpaceId, TypeId
+from .transfers import Transfer, positions
+
+_SCRATCH_CHUNK = 256
+
+
+class Replay:
+    def __init__(self, dataset: DatasetId) -> None:
+        self.dataset = dataset
+        # Pickled, which copies them, and lets ranks that made the same writes be recognised.
+        self.writes: list[bytes] = []
+
+    def add(self, transfer: Transfer) -> None:
+        elements = transfer.elements()
+        if elements.dtype.hasobject:
+            rehearse_writing(elements, transfer.stored)  # A bad value must not reach other ranks.
+        self.writes.append(pickle.dumps((transfer.in_file, elements, transfer.kind)))
+
+    def read(self, in_memory: SpaceId, in_file: SpaceId, array: Array, kind: TypeId) -> None:
+        """As `DatasetID.read`, from a copy of the elements with this rank's writes in them."""
+        dataset, shape = self.dataset, self.dataset.shape
+        chunks = (*[1] * len(shape[1:]), _SCRATCH_CHUNK)
+        copy = scratch_dataset(dataset.get_type(), shape, chunks)
+        space = dataset.get_space() if in_file is h5s.ALL else in_file
+        if count := space.get_select_npoints():
+            values, line = np.zeros(count, dataset.dtype), h5s.create_simple((count,))
+            h5d.DatasetID.read(dataset, line, space, values, memory_type(dataset))
+            copy.write(line, space, values, memory_type(dataset))
+        perform(copy, self.writes)
+        copy.read(in_memory, in_file, array, kind)
+
+
+def memory_type(dataset: DatasetId) -> TypeId:
+    return h5t.py_create(dataset.dtype)
+
+
+def perform(dataset: DatasetId, writes: Iterable[bytes]) -> None:
+    extent = dataset.get_space()
+    for space, elements, kind in map(pickle.loads, writes):
+        if space.shape != extent.shape:  # The dataset has grown since.
+            space = grown(space, extent)
+        line = h5s.create_simple((len(elements),))
+        h5d.DatasetID.write(dataset, line, space, elements, kind)
+
+
+def grown(space: SpaceId, extent: SpaceId) -> SpaceId:
+    """The same elements of a larger extent."""
+    flat = np.concatenate([positions(runs) for runs in runs_of(space.id, 1)])
+    larger = extent.copy()
+    larger.select_elements(np.transpose(np.unravel_index(flat, space.shape)))
+    return larger

@@ -1,0 +1,1 @@
+"""An HDF5 file that one process writes, or that any number of processes read."""

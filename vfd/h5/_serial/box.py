@@ -1,0 +1,74 @@
+"""Plain indices: integers, and slices with a step of 1. They select a box of an array."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._bridge.types import Anything, Array, Dtype
+
+Index = tuple[slice, ...]
+
+
+class Box(NamedTuple):
+    starts: list[int]
+    counts: list[int]
+    shape: list[int]  # Of the result, which has no axis for an integer.
+
+    @property
+    def index(self) -> Index:  # type: ignore[override]
+        return tuple(slice(a, a + n) for a, n in zip(self.starts, self.counts, strict=True))
+
+
+def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
+    """None for any other index, and for one that is wrong or selects nothing. h5py takes those."""
+    keys = key if type(key) is tuple else (key,)
+    if len(keys) != len(extent) or Ellipsis in map(_if_ellipsis, keys):
+        if (spelled_out := _one_per_axis(keys, len(extent))) is None:
+            return None
+        keys = spelled_out
+    starts, counts, shape = [], [], []
+    for index, length in zip(keys, extent, strict=False):
+        if type(index) is slice:
+            try:
+                start, stop, step = index.indices(length)
+            except (TypeError, ValueError):
+                return None
+            if step != 1 or stop <= start:
+                return None
+            starts.append(start)
+            counts.append(stop - start)
+            shape.append(stop - start)
+        elif (type(index) is int or isinstance(index, np.integer)) and -length <= index < length:
+            starts.append(int(index) % length)
+            counts.append(1)
+        else:
+            return None
+    return Box(starts, counts, shape)
+
+
+def _if_ellipsis(index: object) -> object:
+    """So that `in` never compares an array."""
+    return index if index is Ellipsis else None
+
+
+def _one_per_axis(keys: tuple[Anything, ...], rank: int) -> tuple[Anything, ...] | None:
+    at = next((i for i, index in enumerate(keys) if index is Ellipsis), len(keys))
+    before, after = keys[:at], keys[at + 1 :]
+    missing = rank - len(before) - len(after)
+    return None if missing < 0 else (*before, *[slice(None)] * missing, *after)
+
+
+def values_for(box: Box, value: Anything, dtype: Dtype) -> Array | None:
+    """`value` with the box's counts as its shape. None if HDF5 has to convert or broadcast it."""
+    if not isinstance(value, np.ndarray):
+        if dtype.kind not in "biufc" or not isinstance(value, int | float | np.number | list):
+            return None
+        value = np.asarray(value, dtype)  # As h5py does.
+    elif value.dtype != dtype or (value.dtype.metadata and value.dtype.metadata != dtype.metadata):
+        return None
+    array = np.asarray(value)
+    if list(array.shape) == box.shape:
+        return array.reshape(box.counts)
+    return None if array.ndim else np.broadcast_to(array, box.counts)

@@ -1,0 +1,232 @@
+"""The chunk engine: a box of a chunked dataset in its stored type, a tile of chunks at a time.
+
+HDF5 only says where the chunks lie. Each tile moves in one request, and is filtered and copied on
+a thread. What the engine leaves, such as a chunk that was never written, goes through HDF5.
+"""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from math import prod
+
+import numpy as np
+from h5py import h5s
+
+import vfd
+
+from .._bridge import chunks as hdf5_chunks
+from .._bridge.types import Array, Bytes, DatasetId, Dtype, Integers, PropertyList
+from .box import Box
+from .deflating import Deflater
+from .readahead import ExpectedChunks, fetch
+from .store import Store
+from .threads import in_order, thread_count
+from .tiles import Tile
+
+_TILE_BYTES = 2 << 20
+# Less work than this does not repay a thread.
+_LEAST_TILE_BYTES = 128 << 10
+# Fewer unfiltered chunks than this move as quickly through HDF5.
+_FEW_CHUNKS = 4
+_MOST_EXPECTED_CHUNKS = 1 << 18
+
+
+class ChunkedArray:
+    def __init__(self, store: Store, dataset: DatasetId, created: PropertyList, dtype: Dtype):
+        self._store, self._dataset, self._created, self.dtype = store, dataset, created, dtype
+        self._chunks: tuple[int, ...] = created.get_chunk()
+        self._chunk_bytes = prod(self._chunks) * dtype.itemsize
+        self._filters = hdf5_chunks.filters_of(created)
+        self._deflater = Deflater.for_pipeline(self._filters, dtype.itemsize)
+        self._cell = np.dtype(f"V{dtype.itemsize}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._dataset.shape)
+
+    def _suits(self, box: Box, touched: Tile) -> bool:
+        """Whether the engine is quicker than HDF5, which keeps chunks that are used in part."""
+        touched_bytes = touched.size * self._chunk_bytes
+        mostly_used = 2 * prod(box.counts) * self.dtype.itemsize >= touched_bytes
+        if self._filters:
+            return mostly_used or touched_bytes > self._cache_bytes
+        # HDF5 moves large chunks straight between the file and the array.
+        return mostly_used and touched.size >= _FEW_CHUNKS and self._chunk_bytes <= _TILE_BYTES // 2
+
+    @cached_property
+    def _cache_bytes(self) -> int:
+        return int(self._dataset.get_access_plist().get_chunk_cache()[1])
+
+    def _plan(self, touched: Tile) -> tuple[Iterator[Tile], int]:
+        """The tiles, and the number of threads for them."""
+        total = touched.size * self._chunk_bytes
+        least = _LEAST_TILE_BYTES if self._filters else _TILE_BYTES
+        if total < 2 * least or touched.size == 1:
+            return iter([touched]), 1
+        threads = thread_count(self._store.file.team.size)
+        each = min(_TILE_BYTES, max(least, total // (4 * threads))) if threads > 1 else _TILE_BYTES
+        return touched.split(each // self._chunk_bytes), threads
+
+    def _through_hdf5(self, move: Callable[..., None], part: Box, box: Box, values: Array) -> None:
+        """Move the `part` of a box's C-contiguous values."""
+        in_file, in_memory = self._dataset.get_space(), h5s.create_simple(values.shape)
+        in_file.select_hyperslab(tuple(part.starts), tuple(part.counts))
+        offsets = np.subtract(part.starts, box.starts).tolist()
+        in_memory.select_hyperslab(tuple(offsets), tuple(part.counts))
+        move(in_memory, in_file, values, self._dataset.get_type())
+
+    # Reading
+
+    def read(self, box: Box) -> Array | None:
+        """None if HDF5 would do it better."""
+        touched = Tile.touched_by(box, self._chunks)
+        if not self._suits(box, touched):
+            return None
+        values = np.zeros(box.counts, self.dtype)  # HDF5 may fill in nothing for a missing chunk.
+        if self._filters and self._deflater is None:
+            self._read_expected(box, touched, values)
+            return values.reshape(box.shape)
+        tiles, threads = self._plan(touched)
+        left: list[Box] = []
+        jobs = (self._fetched(tile, box, values.view(self._cell), left) for tile in tiles)
+        try:
+            for _ in in_order(jobs, threads):
+                pass
+        except vfd.DamagedError as error:
+            error.filename = error.filename or self._store.file.path
+            raise
+        for part in left:
+            self._through_hdf5(self._dataset.read, part, box, values)
+        return values.reshape(box.shape)
+
+    def _fetched(self, tile: Tile, box: Box, values: Array, left: list[Box]) -> Callable[[], None]:
+        """Read a tile's chunks. Returns the job that unpacks them, and adds the rest to `left`."""
+        corners = tile.corners()
+        addrs, sizes, masks = hdf5_chunks.locate(self._dataset, corners)
+        plain = (sizes > 0) & (masks == 0)
+        if 2 * plain.sum() < len(plain):
+            left.append(_overlap(box, corners[0], corners[-1] + self._chunks))
+            return lambda: None
+        left += [_overlap(box, corner, corner + self._chunks) for corner in corners[~plain]]
+        if sizes.max() > 2 * self._chunk_bytes + 4096:
+            text = f"a chunk of {self._chunk_bytes} bytes is said to take {sizes.max()}"
+            raise vfd.DamagedError(errno.EIO, text)
+        self._store.before_reading_past_hdf5()
+        data, offsets = fetch(self._store.file, addrs[plain], sizes[plain])
+        chunks = np.stack([np.flatnonzero(plain), offsets, offsets + sizes[plain]], axis=1)
+        return partial(self._unpack, data, chunks, tile, box, values)
+
+    def _unpack(self, data: Bytes, chunks: Integers, tile: Tile, box: Box, values: Array) -> None:
+        """A row of `chunks` is a chunk's number in the tile, and its start and stop in `data`."""
+        size = self._chunk_bytes
+        if self._deflater is None and (chunks[:, 2] - chunks[:, 1] != size).any():
+            raise vfd.DamagedError(errno.EIO, f"an unfiltered chunk does not have its {size} bytes")
+        if (
+            self._deflater is None
+            and len(chunks) == tile.size
+            and (np.diff(chunks[:, 1]) > 0).all()
+        ):
+            cells = data
+        else:
+            cells = np.empty((tile.size, size), np.uint8)
+            for number, start, stop in chunks.tolist():
+                if self._deflater is None:
+                    cells[number] = data[start:stop]
+                else:
+                    self._deflater.decode(data[start:stop], cells[number])
+        for source, target in tile.matching(cells.view(self._cell), box, values):
+            target[...] = source
+
+    def _read_expected(self, box: Box, touched: Tile, values: Array) -> None:
+        """HDF5 applies these filters, but the chunks are still fetched together."""
+        for tile in touched.split(_MOST_EXPECTED_CHUNKS):
+            corners = tile.corners()
+            addrs, sizes, _ = hdf5_chunks.locate(self._dataset, corners)
+            part = _overlap(box, corners[0], corners[-1] + self._chunks)
+            self._store.before_reading_past_hdf5()
+            self._store.expected = ExpectedChunks(
+                self._store.file, addrs[sizes > 0], sizes[sizes > 0]
+            )
+            try:
+                self._through_hdf5(self._dataset.read, part, box, values)
+            finally:
+                self._store.expected = None
+
+    # Writing
+
+    def write(self, box: Box, values: Array, limits: tuple[int | None, ...]) -> bool:
+        """False if HDF5 would do it better.
+
+        A chunk counts as whole if the box reaches `limits`, beyond which it gets the fill value.
+        """
+        whole = self._whole_chunks(box, limits)
+        if whole is None or (self._filters and self._deflater is None):
+            return False
+        touched = Tile.touched_by(whole, self._chunks)
+        if not (self._filters or self._suits(box, touched)):
+            return False
+        tiles, threads = self._plan(touched)
+        inside = values[_relative(whole, box)].view(self._cell)
+        fill = hdf5_chunks.fill_element(self._dataset, self._created).view(self._cell)
+        jobs = (partial(self._pack, tile, whole, inside, fill) for tile in tiles)
+        for corners, sizes, data in in_order(jobs, threads):
+            masks = np.zeros_like(sizes)
+            if self._filters:
+                old = hdf5_chunks.locate(self._dataset, corners)
+                addrs = hdf5_chunks.replace(self._dataset, corners, sizes, masks, old)
+            else:
+                addrs = hdf5_chunks.place(self._dataset, corners, sizes, masks)
+            self._store.write_many_own([chunks_at(addrs, sizes, data)])
+        for part in _around(whole, box):
+            some = np.ascontiguousarray(values[_relative(part, box)])
+            self._through_hdf5(self._dataset.write, part, part, some)
+        return True
+
+    def _whole_chunks(self, box: Box, limits: tuple[int | None, ...]) -> Box | None:
+        starts, counts = [], []
+        for a, n, size, limit in zip(box.starts, box.counts, self._chunks, limits, strict=True):
+            starts.append(-(-a // size) * size)
+            counts.append((a + n if a + n == limit else (a + n) // size * size) - starts[-1])
+        return Box(starts, counts, counts) if min(counts) > 0 else None
+
+    def _pack(
+        self, tile: Tile, box: Box, values: Array, fill: Array
+    ) -> tuple[Integers, Integers, Bytes]:
+        """A tile's corners, and its chunks' sizes and bytes as they are stored."""
+        corners, cells = tile.corners(), np.empty((tile.size, self._chunk_bytes), np.uint8)
+        at_an_edge = (corners + self._chunks > np.add(box.starts, box.counts)).any(axis=1)
+        cells.view(self._cell)[at_an_edge] = fill
+        for target, source in tile.matching(cells.view(self._cell), box, values):
+            target[...] = source
+        if self._deflater is None:
+            return corners, np.full(tile.size, self._chunk_bytes), cells.reshape(-1)
+        stored = [self._deflater.encode(cell) for cell in cells]
+        return corners, np.array([*map(len, stored)]), np.frombuffer(b"".join(stored), np.uint8)
+
+
+def chunks_at(addrs: Integers, sizes: Integers, data: Bytes) -> vfd.Vector:
+    """Chunks that lie back to back in `data`, as a request in which neighbours are one piece."""
+    return vfd.Vector(addrs, sizes, data)[np.argsort(addrs)].joined()
+
+
+def _overlap(box: Box, low: Integers, high: Integers) -> Box:
+    starts = np.maximum(box.starts, low)
+    counts = (np.minimum(np.add(box.starts, box.counts), high) - starts).tolist()
+    return Box(starts.tolist(), counts, counts)
+
+
+def _relative(part: Box, box: Box) -> tuple[slice, ...]:
+    """Where a part lies in its box's values."""
+    return part._replace(starts=np.subtract(part.starts, box.starts).tolist()).index
+
+
+def _around(inner: Box, box: Box) -> Iterator[Box]:
+    """Boxes that cover what `box` has beyond `inner`."""
+    for axis, (start, count) in enumerate(zip(inner.starts, inner.counts, strict=True)):
+        first, stop = box.starts[axis], box.starts[axis] + box.counts[axis]
+        for a, b in ((first, start), (start + count, stop)):
+            if a < b:
+                counts = [*inner.counts[:axis], b - a, *box.counts[axis + 1 :]]
+                yield Box([*inner.starts[:axis], a, *box.starts[axis + 1 :]], counts, counts)

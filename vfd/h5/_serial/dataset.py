@@ -1,0 +1,223 @@
+"""A dataset. Plain indices take a fast path where there is one, and all else goes to h5py."""
+
+from __future__ import annotations
+
+import operator
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from math import prod
+
+import h5py
+import numpy as np
+from h5py import h5d, h5t
+
+from .._bridge import private
+from .._bridge.chunks import leaves_edges_unfiltered
+from .._bridge.guard import call, state
+from .._bridge.scratch import rehearse_writing
+from .._bridge.types import Anything, Array, Dtype
+from .box import box_of, values_for
+from .chunked import ChunkedArray
+from .contiguous import ContiguousArray
+from .objects import InAFile, guarding
+from .session import guarded, unopened_source
+
+
+@guarding(h5py.Dataset, but=("__getitem__",))
+class Dataset(InAFile, h5py.Dataset):
+    _direct: ContiguousArray | ChunkedArray | None = None
+
+    @property
+    def collective(self) -> AbstractContextManager[None]:
+        """A block in which ranks write together. With one writer or none, it does nothing."""
+        return nullcontext()
+
+    def append(self, rows: Anything) -> slice:
+        """Grow axis 0, and write `rows` there.
+
+        With `comm` it is collective: each rank gives any number of rows, and they are stored in
+        rank order.
+
+        Parameters
+        ----------
+        rows : array_like
+            Its shape is the dataset's, but for axis 0.
+
+        Returns
+        -------
+        slice
+            Where this rank's rows are along axis 0.
+
+        Raises
+        ------
+        ValueError
+            If the rows have another shape, or the dataset may not grow that far. It is unchanged.
+        """
+        rows, start = self._as_rows(rows), len(self)
+        self._grow_to(start + len(rows))
+        return self._put_rows(start, rows)
+
+    def _as_rows(self, rows: Anything) -> Array:
+        """Converted now, so that a bad value is met before the dataset grows."""
+        dtype, inner = self.dtype, self.shape[1:]
+        if not self.shape or self.chunks is None:
+            raise TypeError(f"{self.name!r} cannot grow; create it with maxshape=(None, ...)")
+        if not len(rows):
+            return np.empty((0, *inner), dtype)
+        if h5t.check_vlen_dtype(dtype) not in (None, str, bytes):
+            array = _ragged(rows, (len(rows), *inner), dtype)
+        elif isinstance(rows, np.ndarray) and not dtype.hasobject and rows.dtype.kind not in "OU":
+            array = rows
+        else:
+            array = np.asarray(rows, dtype.base)
+        if array.shape[1:] != inner + dtype.shape or not array.ndim:
+            raise ValueError(f"rows of shape {array.shape} do not fit {self.name!r}, {self.shape}")
+        array = np.ascontiguousarray(array)
+        if dtype.hasobject or array.dtype != dtype.base:
+            rehearse_writing(array, private.id_of(self).get_type())
+        return array
+
+    def _grow_to(self, length: int) -> None:
+        if (most := self.maxshape[0]) is not None and length > most:
+            raise ValueError(f"{self.name!r} may have {most} rows, so it cannot grow to {length}")
+        self.resize(length, axis=0)
+
+    def _put_rows(self, start: int, rows: Array) -> slice:
+        where = slice(start, start + len(rows))
+        if rows.size and rows.dtype.hasobject:
+            self.write_direct(rows, dest_sel=where)  # Assignment would stack rows of equal length.
+        elif rows.size:
+            self[where] = rows
+        return where
+
+    # The fast paths
+
+    @cached_property
+    def _plain_dtype(self) -> Dtype | None:
+        """The dtype, if an array of it is the stored bytes, and HDF5 holds none of those."""
+        session, identifier = self.vfd_session, private.id_of(self)
+        if session.follows_links and not session.owns(identifier):
+            return None
+        dtype: Dtype = identifier.dtype
+        plain = not (dtype.hasobject or dtype.subdtype) and identifier.shape is not None
+        return dtype if plain and h5t.py_create(dtype) == identifier.get_type() else None
+
+    def _direct_array(self) -> ContiguousArray | ChunkedArray | None:
+        """Call it inside the guard. A contiguous dataset has none until it has its space."""
+        if self._direct is not None or (dtype := self._plain_dtype) is None:
+            return self._direct
+        store, identifier = self.vfd_session.store, private.id_of(self)
+        if (addr := identifier.get_offset()) is not None:
+            shape = identifier.shape
+            size = prod(shape) * dtype.itemsize
+            if size == identifier.get_storage_size() and addr + size <= store.eoa:
+                self._direct = ContiguousArray(store, addr, shape, dtype)
+        elif (created := private.creation_list(self)).get_layout() == h5d.CHUNKED:
+            odd = leaves_edges_unfiltered(created)
+            self._direct = None if odd else ChunkedArray(store, identifier, created, dtype)
+        return self._direct
+
+    def __getitem__(self, key: Anything, new_dtype: Anything = None) -> Anything:
+        direct, session = self._direct, self.vfd_session
+        # This path never enters HDF5, so it needs no guard.
+        if type(direct) is ContiguousArray and new_dtype is None:
+            with private.phil:
+                box = box_of(key, direct.shape)
+                if box and private.id_of(self).valid and session.store.failure is None:
+                    return _as_h5py_gives(direct.read(box), key)
+        return call(session, session.run, self._read, key, new_dtype)
+
+    def _read(self, key: Anything, new_dtype: Anything) -> Anything:
+        if new_dtype is None and private.id_of(self).valid and (direct := self._direct_array()):
+            box = box_of(key, direct.shape)
+            if box and (values := direct.read(box)) is not None:
+                return _as_h5py_gives(values, key)
+        return self._read_through_hdf5(key, new_dtype)
+
+    def _read_through_hdf5(self, key: Anything, new_dtype: Anything) -> Anything:
+        private.keep_selections_whole(self)
+        values = super().__getitem__(key, new_dtype)
+        self._require_sources()
+        return values
+
+    def __setitem__(self, key: Anything, value: Anything) -> None:
+        if not self._write_plainly(key, value):
+            private.keep_selections_whole(self)
+            super().__setitem__(key, value)
+
+    def _write_plainly(self, key: Anything, value: Anything) -> bool:
+        """False if there is no fast path for it."""
+        if not (self._may_write_directly() and (direct := self._direct_array())):
+            return False
+        box = box_of(key, shape := direct.shape)
+        if not box or (values := values_for(box, value, direct.dtype)) is None:
+            return False
+        if isinstance(direct, ChunkedArray):
+            return direct.write(box, values, self._limits(shape))
+        direct.write(box, values)
+        return True
+
+    def _may_write_directly(self) -> bool:
+        return bool(private.id_of(self).valid and self.vfd_session.store.file.mode != "r")
+
+    def _limits(self, shape: tuple[int, ...]) -> tuple[int | None, ...]:
+        """Along each axis, from where on a chunk is known to hold only the fill value."""
+        return shape
+
+    def read_direct(
+        self, dest: Array, source_sel: Anything = None, dest_sel: Anything = None
+    ) -> None:
+        private.keep_selections_whole(self)
+        super().read_direct(dest, source_sel, dest_sel)
+        self._require_sources()
+
+    def write_direct(
+        self, source: Array, source_sel: Anything = None, dest_sel: Anything = None
+    ) -> None:
+        private.keep_selections_whole(self)
+        super().write_direct(source, source_sel, dest_sel)
+
+    def __array__(self, dtype: Anything = None, copy: bool | None = None) -> Anything:
+        if copy is False or dtype is not None or self._plain_dtype is None or not self.size:
+            return super().__array__(dtype, **({} if copy is None else {"copy": copy}))
+        return np.asarray(self[...])
+
+    def _require_sources(self) -> None:
+        """HDF5 gives fill values for a source of a virtual dataset that it could not open."""
+        if not (state.sought and self.is_virtual):
+            return
+        error, created = unopened_source(), private.creation_list(self)
+        state.sought.clear()
+        # A numbered series of sources ends at the first one that is missing.
+        names = (created.get_virtual_filename(i) for i in range(created.get_virtual_count()))
+        if error is not None and not any("%b" in name for name in names):
+            raise error
+
+    def refresh(self) -> None:
+        self.vfd_session.store.metadata.clear()
+        super().refresh()
+
+    def __reduce__(self) -> tuple[Anything, ...]:
+        return operator.getitem, (self.file, self.name)
+
+
+Dataset.append = guarded(Dataset.append)  # type: ignore[method-assign]
+
+
+def _as_h5py_gives(values: Array, key: Anything) -> Anything:
+    """One element is a scalar, unless a dataset with no axes is indexed with `...`."""
+    if values.ndim or key is Ellipsis or (type(key) is tuple and len(key) == 1 and key[0] is ...):
+        return values
+    return values[()]
+
+
+def _ragged(rows: Anything, shape: tuple[int, ...], dtype: Dtype) -> Array:
+    array = np.empty(shape, dtype)
+    for index in np.ndindex(shape):
+        row = rows
+        for depth, position in enumerate(index):
+            if len(row) != shape[depth]:
+                raise ValueError(f"the rows do not have the shape {shape}")
+            row = row[position]
+        array[index] = np.ascontiguousarray(row, h5t.check_vlen_dtype(dtype))
+    return array

@@ -1,0 +1,78 @@
+"""h5py's classes, with every call that may reach storage guarded, and every result ours."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import h5py
+
+from .._bridge import private
+from .._bridge.types import Anything, H5Object
+from .session import Session, guarded
+
+C = TypeVar("C", bound=type)
+
+_SPECIAL = ("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__array__")
+_PROPERTIES = ("attrs", "dims", "parent", "name", "ref", "is_scale", "label")
+
+
+def guarding(theirs: type, *, but: tuple[str, ...] = ()) -> Callable[[C], C]:
+    """Guard each public method that h5py's class defines, in our version where we have one."""
+
+    def decorate(ours: C) -> C:
+        for name in {*vars(theirs), *_PROPERTIES} - {*but}:
+            member = getattr(ours, name, None)
+            if name in _PROPERTIES and isinstance(member, property):
+                getter, setter = (f and guarded(f) for f in (member.fget, member.fset))
+                setattr(ours, name, property(getter, setter, doc=member.__doc__))
+            elif callable(member) and (name in _SPECIAL or not name.startswith("_")):
+                setattr(ours, name, guarded(member))
+        return ours
+
+    return decorate
+
+
+class InAFile(metaclass=private.StandsIn):
+    """The base of our groups, datasets and stored types."""
+
+    vfd_session: Session
+
+    @property
+    def file(self) -> H5Object:
+        session, identifier = self.vfd_session, private.id_of(self)
+        # Making a file object takes longer than reading a small dataset, and h5py asks each time.
+        file = None if session.follows_links else session.file()
+        if file is not None and private.id_of(file).valid and identifier.valid:
+            return file
+        return session.adopt(h5py.File(identifier))
+
+
+@guarding(h5py.Datatype)
+class Datatype(InAFile, h5py.Datatype):
+    pass
+
+
+@guarding(h5py.AttributeManager)
+class AttributeManager(h5py.AttributeManager, metaclass=private.StandsIn):
+    vfd_session: Session
+
+    @guarded
+    def _names(self) -> list[Anything]:
+        return list(super().__iter__())
+
+    def __iter__(self) -> Iterator[Anything]:
+        yield from self._names()
+
+
+@guarding(private.DimensionManager)
+class DimensionManager(private.DimensionManager):
+    pass
+
+
+@guarding(private.DimensionProxy)
+class DimensionProxy(private.DimensionProxy):
+    vfd_session: Session
+
+    def items(self) -> list[tuple[str, H5Object]]:
+        return [(name, self.vfd_session.adopt(scale)) for name, scale in super().items()]

@@ -1,0 +1,208 @@
+"""One opening of an HDF5 file. Every object that is reached from it carries the session."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial, wraps
+from weakref import WeakValueDictionary
+
+import vfd
+
+from .._bridge import callbacks, files
+from .._bridge.guard import call, state
+from .._bridge.types import Anything, H5Object, ObjectId
+from . import sharing
+from .store import Ending, Store
+
+# HDF5 takes a URL for a relative path, and puts the working directory before its siblings.
+_URL_IN_A_PATH = re.compile(r"/.*?/((?:[\w+.-]+::)*[\w+.-]+://.*)", re.S)
+
+
+class Session:
+    def __init__(
+        self, store: Store, driver: vfd.Driver | None, classes: Mapping[type, type], locking: bool
+    ) -> None:
+        self.store, self.driver, self.locking = store, driver, locking
+        self.is_opening = True
+        # The file object that was opened, while it lives.
+        self.file: Callable[[], H5Object] = lambda: None
+        # Until a link has led elsewhere, every object is known to be in that file.
+        self.follows_links = False
+        # Whether the program left the size of the chunk cache to us.
+        self.chooses_cache = True
+        # Our class for each of h5py's. By identity, since ours are equal to theirs.
+        self._classes = {id(theirs): ours for theirs, ours in classes.items()}
+        self.options: Anything = None
+        self.reopen: Anything = None
+        self.is_atomic = False
+        store.hold()
+        self._holds_store = True
+
+    def opened(self) -> None:
+        self.is_opening = False
+        self.store.file.at_exit(self._at_exit)
+        _sessions[self.store] = self
+        # A file closes when its last object is dropped. A collective close cannot be left to that.
+        if self.store.file.team.comm is None:
+            self._holds_store = False
+            self.store.release()
+
+    def run(
+        self, method: Callable[..., Anything], /, *arguments: Anything, **keywords: Anything
+    ) -> Anything:
+        """What `guarded` does inside the guard."""
+        self.store.before_call()
+        return self.adopt(method(*arguments, **keywords))
+
+    def adopt(self, thing: Anything) -> Anything:
+        """h5py builds its own classes: make what it returns one of ours."""
+        if (ours := self._classes.get(id(type(thing)))) is not None:
+            thing.__class__, thing.vfd_session = ours, self
+        return thing
+
+    def owns(self, thing: ObjectId) -> bool:
+        """False for what is in another file, to which a link has led."""
+        return callbacks.backend_of(thing) is self.store
+
+    def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        self.store.flush_all(flush_hdf5, sync)
+
+    def restart(self, start: Callable[[], None]) -> None:
+        """Have HDF5 close the file, whose contents have changed under it, and open it again."""
+        self.store.hold()
+        self.is_opening = True
+        try:
+            files.close_everything(self.store)
+            self.store.start_again()
+            start()
+        finally:
+            self.is_opening = False
+            self.store.release()
+
+    def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
+        store = self.store
+
+        def close() -> None:
+            if not self._holds_store:
+                store.hold()  # So that it is we who close it, and not one of HDF5's callbacks.
+            self._holds_store = False
+            try:
+                store.close_hdf5(close_ids, ending)
+            finally:
+                store.release(ending)
+
+        try:
+            call(self, close)
+        except BaseException as error:
+            if ending.error is None or not isinstance(error, Exception):
+                self._note_dropped_work(error)
+                raise
+            if error is not ending.error:
+                ending.error.add_note(f"Closing {store.file.path!r} failed too: {error!r}")
+        if ending.error is not None:
+            self._note_dropped_work(ending.error)
+
+    def _note_dropped_work(self, error: BaseException) -> None:
+        note = self.store.dropped_work()
+        if note and note not in getattr(error, "__notes__", ()):
+            error.add_note(note)
+
+    def _at_exit(self, error: BaseException | None) -> None:
+        """HDF5's own exit handler would call the driver after Python has gone."""
+        ending = Ending() if error is None else Ending.of_with(error)
+        self.close(partial(files.close_everything, self.store), ending)
+
+    def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
+        """The store of a file that an external link or a virtual dataset names."""
+        return _shared_store(path, driver, writing, self.locking)
+
+
+# The latest session of each store. Its file keeps it alive, to close at exit.
+_sessions = WeakValueDictionary[object, Session]()
+
+
+def session_of(thing: ObjectId) -> Session | None:
+    """For an identifier that came from h5py's low-level API."""
+    return _sessions.get(callbacks.backend_of(thing))
+
+
+def guarded(method: Callable[..., Anything]) -> Callable[..., Anything]:
+    """Run a method of one of our objects inside the guard, and adopt what it returns."""
+
+    @wraps(method)
+    def through_the_session(
+        self: H5Object, /, *arguments: Anything, **keywords: Anything
+    ) -> Anything:
+        session = self.vfd_session
+        return call(session, session.run, method, self, *arguments, **keywords)
+
+    return through_the_session
+
+
+def open_for_hdf5(path: str, writing: bool) -> Store | None:
+    """The file that a session is opening, or one that it links to. HDF5 tries several folders."""
+    session = state.caller if isinstance(state.caller, Session) else None
+    if session is not None and session.is_opening:
+        return session.store
+    name, failure = os.path.basename(path), None
+    state.sought.setdefault(name, None)
+    for candidate, driver in _candidates(path, session):
+        try:
+            if session is None:
+                return _shared_store(candidate, driver, writing, locking=True)
+            session.follows_links = True
+            return session.linked_store(candidate, driver, writing)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            state.sought[name] = error
+        except Exception as error:
+            failure = error
+    if failure is not None:
+        raise failure
+    return None
+
+
+def _candidates(path: str, session: Session | None) -> Iterator[tuple[str, vfd.Driver | None]]:
+    paths = [match[1] if (match := _URL_IN_A_PATH.fullmatch(path)) else path]
+    if session is not None and os.path.islink(parent := session.store.file.path):
+        # As with sec2, a sibling of a symbolic link's target is found too.
+        relative = os.path.relpath(path, os.path.dirname(parent) or ".")
+        paths.append(os.path.join(os.path.dirname(os.path.realpath(parent)), relative))
+    for candidate in paths:
+        if session is not None and session.driver is not None:
+            yield candidate, session.driver
+        yield candidate, None
+
+
+def _shared_store(path: str, driver: vfd.Driver | None, writing: bool, locking: bool) -> Store:
+    store = sharing.find(path, driver, writing=writing)
+    if store is None:
+        file = vfd.open(path, "r+" if writing else "r", driver=driver, locking=locking)
+        store = linked(Store, file, shared=True)
+    return store
+
+
+def linked(kind: type[Store], file: vfd.File, *, shared: bool) -> Store:
+    """A store for a file that only HDF5 holds open."""
+    try:
+        store = kind(file)
+        if file.mode != "r":
+            store.check_superblock()
+    except BaseException:
+        with suppress(Exception):
+            file.abort()
+        raise
+    sharing.remember(store, shared=shared)
+    file.at_exit(lambda error: call(None, files.close_everything, store))
+    return store
+
+
+def unopened_source() -> BaseException | None:
+    """Why a file that HDF5 asked for during this call is not open now, if one is not."""
+    opened = sharing.open_names()
+    for name, error in state.sought.items():
+        if name not in opened:
+            return error or OSError(f"{name!r} does not hold the source of this virtual dataset")
+    return None

@@ -1,0 +1,278 @@
+"""What stands behind an HDF5 file that one process writes, or that any number read."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import vfd
+from vfd import MemType
+
+from .._bridge import library as hdf5
+from .._bridge.callbacks import FAMILY_BLOCKS
+from .._bridge.format import is_global_heap, read_superblock
+from .._bridge.guard import state
+from .._bridge.types import Bytes, FileId, PropertyList
+from .overlay import Overlay
+from .readahead import ExpectedChunks, MetadataBlocks
+
+_SUBFILING_BLOCK = b"Subfilin"
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a file is closed: by which method of `vfd.File`, or by which exception."""
+
+    method: Callable[[vfd.File], None] = vfd.File.close
+    error: BaseException | None = None
+
+    @classmethod
+    def of_with(cls, error: BaseException | None) -> Self:
+        """As at the end of a `with` block."""
+        kind = None if error is None else type(error)
+        return cls(lambda file: file.__exit__(kind, error, None), error)
+
+
+class MemberSizeError(vfd.OptionError):
+    """A family's superblock gives a member size that its only member did not show."""
+
+    def __init__(self, member_size: int) -> None:
+        super().__init__(f"the family's superblock asks for member_size={member_size}")
+        self.member_size = member_size
+
+
+class Store:
+    """HDF5's callbacks on a `vfd.File`.
+
+    HDF5 is never told that a write failed, since it could then neither go on nor close. The error
+    is raised by the h5py call instead, and by every later one. Meanwhile metadata is held in
+    memory, so that HDF5 finds what it expects until the file is closed.
+    """
+
+    def __init__(self, file: vfd.File) -> None:
+        self.file = file
+        is_local = file.driver.local_path(file.path) is not None and "://" not in file.path
+        self.absolute_path = os.path.join(os.getcwd(), file.path) if is_local else file.path
+        self.eoa, self.eof = 0, file.eoa
+        self.failure: BaseException | None = None
+        self.overlay = Overlay()
+        self.metadata = MetadataBlocks(file)
+        self.expected: ExpectedChunks | None = None
+        self.after_close: list[Callable[[], object]] = []
+        self._users = 0
+        self._failure_was_raised = self._finished = False
+        self.family_block: tuple[bytes, int] | None = None
+        self._member_size = int(_geometry(file).get("member_size", 0))
+        if self._member_size and not file.eoa:
+            self.family_block = FAMILY_BLOCKS[1], self._member_size
+        self.features = self._features()
+        file.before_close(self._finish)
+
+    def _features(self) -> int:
+        """Those of sec2. A writer goes without the sieve buffer, which would hold raw data."""
+        features = hdf5.AGGREGATE_METADATA | hdf5.ACCUMULATE_METADATA | hdf5.AGGREGATE_SMALL_DATA
+        return features | (hdf5.DATA_SIEVE if self.file.mode == "r" else 0)
+
+    def check_superblock(self) -> None:
+        """Before HDF5 opens an existing file for writing."""
+        superblock, path = read_superblock(self.file), self.file.path
+        if superblock.has_writer:
+            text = "the file is marked as open for writing; if its writer has gone, use h5clear -s"
+            raise BlockingIOError(errno.EAGAIN, text, path)
+        name = superblock.old_driver_block
+        if name == _SUBFILING_BLOCK or (name in FAMILY_BLOCKS and not self._member_size):
+            # HDF5 would write it back blank, so it is dropped, which neither driver minds. A newer
+            # superblock keeps its block intact, and asking the same there crashes HDF5.
+            self.features |= hdf5.IGNORE_DRIVER_INFO
+        elif name and name.strip(b"\0") and name not in FAMILY_BLOCKS:
+            text = f"the file needs HDF5's driver {name.decode('latin-1')!r}; use stock h5py"
+            raise OSError(errno.ENOTSUP, text, path)
+
+    def found_family_block(self, name: bytes, member_size: int) -> None:
+        unsure = self.file.mode != "r" and self._member_size and self.eof <= member_size
+        if unsure and getattr(self.file.driver, "member_size", 0) is None:
+            raise MemberSizeError(member_size)
+        self.family_block = name, self._member_size or member_size
+
+    def configure(self, access_list: PropertyList) -> None:
+        """Adjust the file access list before HDF5 opens the file."""
+        # HDF5's page buffer can lose writes, also on its own driver. We read ahead in its place.
+        access_list.set_page_buffer_size(0, 0, 0)
+
+    def opened(self, file_id: FileId) -> None:
+        """HDF5 has opened the file."""
+        self.metadata.clear()  # A reader sees the file as it is when it first looks inside.
+
+    # Failure
+
+    def attempt(self, change: Callable[..., object], *arguments: object) -> None:
+        """Change the file, unless a change has failed before."""
+        if self.failure is None:
+            try:
+                change(*arguments)
+            except BaseException as error:
+                self.failure = error
+                if self._raises_at_once():
+                    self._failure_was_raised = True
+                    state.report(error)
+
+    def fail(self, error: BaseException) -> None:
+        """Note an error that the caller is raising."""
+        self.failure, self._failure_was_raised = error, True
+
+    def _raises_at_once(self) -> bool:
+        """Under the low-level API nothing can be raised, so the next call does it."""
+        return bool(state.depth)
+
+    def require_sound(self) -> None:
+        if self.failure is not None:
+            self._failure_was_raised = True
+            raise self.failure
+
+    def before_call(self) -> None:
+        """An h5py call begins."""
+        if self.failure is not None and self._users:
+            self.require_sound()
+
+    # HDF5's callbacks
+
+    def set_eoa(self, eoa: int) -> None:
+        self.eoa = eoa
+        # The file's own eoa falls only when it is truncated, so that we may read ahead.
+        if eoa > self.file.eoa and self.failure is None:
+            self.file.set_eoa(eoa)
+
+    def read(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        if self.overlay and self.overlay.show_at(addr, memory) == len(memory):
+            return
+        if kind is not MemType.DRAW:
+            self.metadata.read(kind, addr, memory)
+        elif not (self.expected and self.expected.serve(addr, memory)):
+            self.file.read_into(addr, memory, mem_type=kind)
+        if self.overlay:
+            self.overlay.show_at(addr, memory)
+
+    def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        self.eof = max(self.eof, addr + len(memory))
+        self.attempt(lambda: self.file.write(addr, memory, mem_type=kind))
+        if kind is not MemType.DRAW:
+            self.metadata.update(addr, memory.data)
+        if self.failure and (kind is not MemType.DRAW or is_global_heap(bytes(memory[:4]))):
+            self.overlay.put(addr, memory.tobytes())
+
+    def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
+        if len(request) == 1 and isinstance(request[0], vfd.Vector):
+            self.file.read_vector(request[0], mem_type=kind)
+        elif len(request) == 1 == request[0].count:
+            self.file.read_into(request[0].start, request[0].contiguous(), mem_type=kind)
+        else:
+            self.file.read_selection(*request, mem_type=kind)
+        self.overlay.show_in(request)
+
+    def write_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
+        self.eof = max(self.eof, *(pieces.stop for pieces in request))
+        self.attempt(write_request, self.file, request, kind)
+        if kind is not MemType.DRAW:
+            self.metadata.clear()
+
+    def truncate(self) -> None:
+        if self.eoa != self.eof:
+            self.attempt(self.file.set_eoa, self.eoa)
+            self.attempt(self.file.truncate)
+            self.eof = self.eoa
+
+    def flush(self) -> None:
+        # HDF5 also calls this for a single object, when the file as a whole is not fit to commit.
+        if not getattr(self.file, "journal", False):
+            self.attempt(lambda: self.file.flush(sync=False))
+
+    # Our own calls
+
+    def before_reading_past_hdf5(self) -> None:
+        """Make the file itself hold all raw data that was written so far."""
+
+    def write_own(self, addr: int, memory: Bytes) -> None:
+        """Write values of a dataset past HDF5."""
+        self.write(MemType.DRAW, addr, memory)
+
+    def write_many_own(self, request: Sequence[vfd.Pieces]) -> None:
+        self.write_many(MemType.DRAW, request)
+
+    def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        self.require_sound()
+        flush_hdf5()
+        if sync or getattr(self.file, "journal", False):
+            self.attempt(lambda: self.file.flush(sync=sync))
+
+    def start_again(self) -> None:
+        """The file has moved to a newer commit, and HDF5 is about to open it anew."""
+        self.eoa, self.eof = 0, self.file.eoa
+        self.metadata.clear()
+
+    # Closing
+
+    def hold(self) -> None:
+        self._users += 1
+
+    def release(self, ending: Ending = Ending()) -> None:
+        """The last user closes the file."""
+        self._users -= 1
+        if not self._users:
+            try:
+                self._close(ending)
+            finally:
+                while self.after_close:
+                    self.after_close.pop()()
+        if ending.error is None and (self._users or not self._failure_was_raised):
+            self.require_sound()
+
+    def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
+        """Have HDF5 close its objects and the file."""
+        close_ids()
+
+    def _close(self, ending: Ending) -> None:
+        if not self.file.closed:
+            if self.failure is None:
+                self.file.set_eoa(self.eof)  # Closing grows the file to there.
+            ending.method(self.file)
+
+    def _finish(self) -> None:
+        self.require_sound()
+        self._finished = True
+
+    def dropped_work(self) -> str | None:
+        """What a file that was closed by an exception has lost."""
+        if self.file.mode == "r" or self._finished or not self.file.closed:
+            return None
+        if self.file.staged:
+            return f"The staged file {self.file.path!r} was discarded."
+        return f"What was written to {self.file.path!r} since its last flush was dropped."
+
+
+def write_request(
+    file: vfd.File, request: Sequence[vfd.Pieces], kind: MemType = MemType.DRAW
+) -> None:
+    """Hand a request to the file in its simplest form."""
+    if len(request) == 1 == request[0].count:
+        file.write(request[0].start, request[0].contiguous(), mem_type=kind)
+    elif len(request) == 1 and isinstance(request[0], vfd.Vector):
+        file.write_vector(request[0], mem_type=kind)
+    else:
+        file.write_selection(*request, mem_type=kind)
+
+
+def innermost(driver: vfd.Driver | str | None) -> vfd.Driver | None:
+    """The driver under all wrappers, or None where that is still to be chosen."""
+    while isinstance(driver, vfd.Wrapper):
+        driver = driver.inner
+    return vfd.get_driver(driver) if isinstance(driver, str) else driver
+
+
+def _geometry(file: vfd.File) -> dict[str, int | str]:
+    """That of a family which is being written, since its superblock records the member size."""
+    driver = innermost(file.driver)
+    is_family = driver is not None and driver.name == "family"
+    return file.driver.describe(file.path) if is_family and file.mode != "r" else {}
