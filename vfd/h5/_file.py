@@ -265,7 +265,7 @@ class File(Group, h5py.File):
         with private.phil:
             if not self.id:
                 raise ValueError("the file is closed")
-            if not call(session, getattr(session.store.file, "refresh")):
+            if not call(session, session.store.file.refresh):
                 return False
             call(session, session.restart, partial(self._start, "r", session.reopen))
             session.file = weakref.ref(self)

@@ -101,7 +101,6 @@ class Options:
             with suppress(FileNotFoundError), vfd.open(self.path) as stored:  # noqa: SIM117
                 with vfd.open(self.path, "w", driver=self.driver) as copy:
                     copy.write(copy.allocate(stored.eoa), stored.read(0, stored.eoa))
-        journal = {"journal": self.journal} if self.journal else {}
         return vfd.open(
             self.path,
             self.mode,
@@ -109,7 +108,7 @@ class Options:
             comm=self.comm,
             staged=self.staged,
             locking=self.locking,
-            **journal,
+            journal=self.journal,
         )
 
 
@@ -126,7 +125,7 @@ def is_special(path: str) -> bool:
     """Whether a file has a journal, or belongs to a driver, so that stock h5py cannot read it."""
     try:
         with vfd.open(path) as file:
-            return file.driver.name != "posix" or bool(getattr(file, "journal", False))
+            return file.driver.name != "posix" or bool(file.journal)
     except OSError as error:
         return isinstance(error, vfd.DamagedError)
 

@@ -61,7 +61,7 @@ class ChunkWriter:
             addrs = hdf5_chunks.replace(dataset, corners, sizes, masks, old)
             for start, stop in holes.extents(addrs, sizes).tolist() if store.overlay else ():
                 store.overlay.evict(start, stop)
-        if not (self.must_commit or getattr(store.file, "journal", False)):
+        if not (self.must_commit or store.file.journal):
             spaces = holes.extents(addrs, sizes), holes.extents(old.addrs, old.sizes)
             self.must_commit = any(map(store.holes.commit_uses, spaces))
             if self.must_commit:

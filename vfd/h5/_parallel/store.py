@@ -131,7 +131,7 @@ class ParallelStore(Store):
         written, and `compare` takes a step even if this rank's data is all zeros.
         """
         free = self.holes.now()
-        if len(free) and not getattr(self.file, "journal", False) and self.holes.commit_uses(free):
+        if len(free) and not self.file.journal and self.holes.commit_uses(free):
             self.checkpoint("reusing space")
             free = self.holes.now()
         with self.held(strings=strings), self.writes(Writes.ZEROS if zeros else Writes.REPLICATED):
@@ -251,7 +251,7 @@ class ParallelStore(Store):
             self._may_shrink = False
         with self.steps.fatal():
             metadata.write_out(self)
-            if not (is_implicit and getattr(self.file, "journal", False)):
+            if not (is_implicit and self.file.journal):
                 self.file.flush(sync=sync)
         self.holes.committed(self.eoa)
         self.history.entries.clear()
@@ -286,9 +286,7 @@ class ParallelStore(Store):
     def _finish(self) -> None:
         (any_lost,) = self.steps.largest("close: earlier writes", self.lost is not None)
         metadata.write_out(self)
-        self._finished = not (
-            any_lost and (self.file.staged or getattr(self.file, "journal", False))
-        )
+        self._finished = not (any_lost and (self.file.staged or self.file.journal))
         if any_lost:
             with self.file.team.step("close: lost writes"):
                 if self.lost is not None:

@@ -35,9 +35,7 @@ def find(path: str, driver: vfd.Driver | None, *, writing: bool) -> Store | None
 def remember(store: Store, *, shared: bool) -> None:
     """A store with a journal is not shared, since each of its readers sees its own commit."""
     file = store.file
-    _open_stores[store] = (
-        identity(file.path, file.driver) if shared and not getattr(file, "journal", False) else None
-    )
+    _open_stores[store] = identity(file.path, file.driver) if shared and not file.journal else None
     store.after_close.append(lambda: _open_stores.pop(store))
 
 

@@ -186,7 +186,7 @@ class Store:
 
     def flush(self) -> None:
         # HDF5 also calls this for a single object, when the file as a whole is not fit to commit.
-        if not getattr(self.file, "journal", False):
+        if not self.file.journal:
             self.attempt(lambda: self.file.flush(sync=False))
 
     # Our own calls
@@ -204,7 +204,7 @@ class Store:
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.require_sound()
         flush_hdf5()
-        if sync or getattr(self.file, "journal", False):
+        if sync or self.file.journal:
             self.attempt(lambda: self.file.flush(sync=sync))
 
     def start_again(self) -> None:
