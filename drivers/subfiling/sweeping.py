@@ -74,7 +74,7 @@ class Sweep:
             reached = {host for host, _ in filter(None, reports)}
             removed = {name for _, names in filter(None, reports) for name in names}
             left = [_still_left(remains, reached, removed) for remains in everything]
-            self._save([remains for remains in left if remains.unseen and remains.identity])
+            self._save([remains for remains in left if any(remains.unseen.values())])
             if self.remains and left[-1].unseen:
                 _warn(left[-1])
 

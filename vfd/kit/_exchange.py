@@ -103,41 +103,56 @@ def exchange(
     Exception
         On all ranks, what `move` raised on the lowest rank.
     """
-    comm, mpi, tuning = team.comm, load_mpi(), tuning or DEFAULT
-    if comm is None:
+    tuning = tuning or DEFAULT
+    if team.comm is None:
         move(request)
         return
     candidates = list(dict.fromkeys(stripes[1])) if stripes else range(team.size)
     count = min(len(candidates), tuning.max_aggregators)
     spread = [candidates[index * len(candidates) // count] for index in range(count)]
     budget = max(_LEAST_BUDGET, tuning.round_size * count // team.size)
-    for start, stop, mine in rounds(team, request, budget):
-        domains = stripes and _stripe_domains(start, stop, *stripes, tuning.max_aggregators)
-        domains = domains or _even_domains(start, stop, spread)
-        shares: dict[int, list[Pieces]] = {rank: [] for _, _, rank in domains}
-        aggregators = list(shares)
-        with team.step("packing an exchange"):
-            for first, end, rank in domains:
-                shares[rank] += clip(mine, first, end)
-            own = shares.pop(team.rank, [])
-            parcels = {rank: Parcel(share) for rank, share in shares.items() if share}
-            if not reading:
-                for parcel in parcels.values():
-                    parcel.pack()
-        senders = np.array([rank in parcels for rank in aggregators], np.int64)
-        team.poll(comm.Iallreduce(mpi.IN_PLACE, senders).Test)
-        start_data = comm.Irecv if reading else comm.Isend
-        pending = [start_data(parcel.data, rank, _DATA_TAG) for rank, parcel in parcels.items()]
-        pending += [comm.isend(p.layout(), rank, _LAYOUT_TAG) for rank, p in parcels.items()]
-        expected = int(senders[aggregators.index(team.rank)]) if team.rank in aggregators else 0
-        with team.step("an exchange"):
-            try:
-                _aggregate(comm, expected, own, move, reading, 2 * tuning.round_size)
-            finally:
-                mpi.Request.Waitall(pending)
-            if reading:
-                for parcel in parcels.values():
-                    parcel.unpack()
+    # A rank that fails in a round comes to this step's end, and meets the others in `rounds`.
+    with team.step("an exchange"):
+        for start, stop, mine in rounds(team, request, budget):
+            domains = stripes and _stripe_domains(start, stop, *stripes, tuning.max_aggregators)
+            domains = domains or _even_domains(start, stop, spread)
+            _round(team, mine, domains, move, reading, 2 * tuning.round_size)
+
+
+def _round(
+    team: Team,
+    mine: Request,
+    domains: list[_Domain],
+    move: Callable[[Request], None],
+    reading: bool,
+    most_held: int,
+) -> None:
+    comm, mpi = team.comm, load_mpi()
+    assert comm is not None
+    shares: dict[int, list[Pieces]] = {rank: [] for _, _, rank in domains}
+    aggregators = list(shares)
+    with team.step("packing an exchange"):
+        for start, stop, rank in domains:
+            shares[rank] += clip(mine, start, stop)
+        own = shares.pop(team.rank, [])
+        parcels = {rank: Parcel(share) for rank, share in shares.items() if share}
+        if not reading:
+            for parcel in parcels.values():
+                parcel.pack()
+    # The sum tells each aggregator how many ranks will send to it.
+    senders = np.array([rank in parcels for rank in aggregators], np.int64)
+    team.poll(comm.Iallreduce(mpi.IN_PLACE, senders).Test)
+    start_data = comm.Irecv if reading else comm.Isend
+    pending = [start_data(parcel.data, rank, _DATA_TAG) for rank, parcel in parcels.items()]
+    pending += [comm.isend(parcel.layout(), rank, _LAYOUT_TAG) for rank, parcel in parcels.items()]
+    expected = int(senders[aggregators.index(team.rank)]) if team.rank in aggregators else 0
+    try:
+        _aggregate(comm, expected, own, move, reading, most_held)
+    finally:
+        mpi.Request.Waitall(pending)
+    if reading:
+        for parcel in parcels.values():
+            parcel.unpack()
 
 
 def _even_domains(start: int, stop: int, ranks: list[int]) -> list[_Domain]:
