@@ -223,6 +223,24 @@ def test_a_lost_host(cluster):
     job(cluster, "h1 h3", "save(1); holds(1); assert list(map(len, on_disks())) == [2, 2]")
 
 
+def test_a_killed_writers_journal_is_rolled_back_on_other_ranks(cluster):
+    code = """
+        save(0)
+        file = vfd.open("f", "r+", comm=comm, journal=True)
+        file.write(comm.rank * 100_000, noise(100_000, 1))
+        comm.Barrier()
+        os.kill(os.getpid(), 9)
+    """
+    assert cluster.script("h1 h2 h3", PRELUDE, code).returncode
+    job(
+        cluster,
+        "h3 h2 h1",
+        'holds(0); assert os.path.exists("f.vfd-journal"); driver.drain("f", comm)',
+    )
+    assert get(cluster.shared / "f") == noise(SIZE, 0)
+    assert stocked(cluster) == list(cluster.shared.glob("*journal*")) == []
+
+
 def test_a_full_disk_on_one_host(cluster):
     code = """
         def runs_out(work):

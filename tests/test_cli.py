@@ -52,6 +52,17 @@ def test_info_and_verify(cli, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_info_tells_of_a_journal(cli):
+    assert json.loads(cli("info", "my set", "--json"))["journal"] is False
+    with vfd.open("my set", "r+", journal=True) as file:
+        file.write(file.allocate(4), b"more")
+        facts = json.loads(cli("info", "my set", "--json"))
+        assert (facts["journal"], facts["size"]) == (True, len(BYTES))
+        assert ["journal", "yes:"] in [
+            line.split()[:2] for line in cli("info", "my set").splitlines()
+        ]
+
+
 def test_options_go_to_the_driver_that_recognises_the_file(cli):
     folder = DATA / "hdf5_sets" / "separate_folders"
     assert "config_dir" in cli("info", folder / "ref.h5", status=1)
@@ -189,8 +200,9 @@ def test_no_file_is_replaced_unasked_and_the_source_never(cli, tmp_path, side, o
 
 
 def test_no_option_leads_into_the_source(cli, tmp_path):
-    put(".b.vfd-new", b"rescue me")
-    assert "part of the source" in cli("copy", ".b.vfd-new", "b", status=1)
+    for left_over in ".b.vfd-new", "b.vfd-journal":
+        put(left_over, b"rescue me")
+        assert "part of the source" in cli("copy", left_over, "b", status=1)
     for part in tmp_path.glob("my set*"):
         for driver, option in ("log", "log_path"), ("splitter", "mirror_path"):
             cli("copy", "my set", "c", "-f", "--driver", driver, "-o", f"{option}={part}", status=1)

@@ -8,6 +8,7 @@ import pytest
 from helpers import DATA, get, names, noise, put, script, striped, succeeds
 
 import vfd
+from vfd_drivers.subfiling.locating import locate
 
 BYTES = noise(10_000)
 
@@ -145,6 +146,17 @@ def test_a_flush_does_not_replace_the_config(path):
                 file.write(file.allocate(999), bytes(999))
                 file.flush(sync=False)
             assert f"{file.eoa}\n" in held.read()
+
+
+def test_a_reader_that_opens_while_a_writer_changes_the_tags(path, monkeypatch):
+    def write_first(*arguments):
+        monkeypatch.undo()
+        with vfd.open(path, "r+") as file:
+            file.write(0, b"changed")
+        return locate(*arguments)
+
+    monkeypatch.setattr("vfd_drivers.subfiling.opening.locate", write_first)
+    assert get(path) == b"changed" + BYTES[7:]
 
 
 # Forks a process for each n, and kills it at its nth call into the operating system.

@@ -153,5 +153,5 @@ class SubfilingHandle(vfd.Handle):
             self._team.barrier("subfiling: closing")
             if self._writable:
                 self._ledger.close()
-            if self._drains:
-                drain(self._team, self._ledger, list(self._own.paths.values()))
+                if self._drains:
+                    drain(self._team, self._ledger, list(self._own.paths.values()))

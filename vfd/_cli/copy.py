@@ -90,7 +90,14 @@ def _check_replaced(given: argparse.Namespace, reader: Driver, writer: Driver) -
     """Raise if the copy would write over any of its source, or unasked over a file beside it."""
     source, target = given.source, given.target
     sides = [file for file in _side_files(writer, target) if os.path.isfile(file)]
-    written = sides + [beside(os.path.realpath(target), age) for age in ("new", "old")]
+    # The framework clears away what an earlier writer of the target left.
+    real = os.path.realpath(target)
+    written = [
+        *sides,
+        beside(real, "new"),
+        beside(real, "old"),
+        beside(real, "journal", hidden=False),
+    ]
     # A staged copy may take the place of its whole source, since it does so only once it is done.
     if not (writer.capabilities.staged and os.path.realpath(target) == os.path.realpath(source)):
         written += _files(writer, target)

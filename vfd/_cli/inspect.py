@@ -43,17 +43,19 @@ def _open(given: argparse.Namespace, team: Team) -> File:
 
 def info(given: argparse.Namespace, team: Team) -> None:
     with _open(given, team) as file:
-        driver, size = file.driver, file.eoa
+        driver, size, journal = file.driver, file.eoa, bool(file.journal)
     files = _stored_sizes(driver, given.path, team)
     if team.rank:
         return
     geometry = driver.describe(given.path)
     if given.json:
         listed = [{"path": path, "size": stored} for path, stored in files.items()]
-        facts = {"path": given.path, "driver": driver.name, "size": size}
+        facts = {"path": given.path, "driver": driver.name, "size": size, "journal": journal}
         print(json.dumps(facts | {"geometry": geometry, "files": listed}, indent=2))
         return
     rows = [("driver", driver.name), ("size", f"{size} ({size_text(size)})"), *geometry.items()]
+    found = "yes: the size is the last commit's. If no writer is running, `vfd recover` rolls back"
+    rows.append(("journal", found if journal else "no"))
     print_table([*rows, ("files", len(files))], left=2)
     print_table([(f"  {path}", stored) for path, stored in files.items()])
 
