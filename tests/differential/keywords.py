@@ -94,6 +94,8 @@ class Definition:
         if not self.external:
             keywords.setdefault("dcpl", h5p.create(h5p.DATASET_CREATE))
             keywords["dcpl"].set_fill_time(h5d.FILL_TIME_ALLOC)
+        if self._may_skip_fill:
+            keywords["dcpl"].set_alloc_time(h5d.ALLOC_TIME_EARLY)
         return keywords
 
     def _storage(self, external_path):
@@ -108,6 +110,12 @@ class Definition:
         return {"dcpl": dcpl}
 
     @property
+    def _may_skip_fill(self):
+        """HDF5 fills nothing if the first write is to all elements, even to one field of them."""
+        dtype = self.keywords["dtype"]
+        return bool(dtype.names) and not dtype.hasobject and "chunks" not in self.keywords
+
+    @property
     def filtered(self):
         return bool({"compression", "shuffle", "fletcher32", "scaleoffset"} & set(self.keywords))
 
@@ -119,7 +127,7 @@ class Definition:
     def always_filled(self):
         """Whether HDF5 promises a value for an element that nobody wrote."""
         asked = "fillvalue" in self.keywords or self.keywords.get("fill_time") == "alloc"
-        return not self.never_filled and (
+        return not (self.never_filled or self._may_skip_fill) and (
             asked or self.filtered or self.keywords["dtype"].hasobject
         )
 

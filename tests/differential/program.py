@@ -10,9 +10,8 @@ from . import steps_data, steps_file, steps_structure
 from .state import State
 
 # Steps and features to do without, for narrowing a failure down: names with commas between.
-LEAVE_OUT = os.environ.get(
-    "VFD_LEAVE_OUT", "append,file_block,raw_chunks,strings_by_rank,journal"
-).split(",")
+# The features are `journal` and `strings_by_rank`.
+LEAVE_OUT = os.environ.get("VFD_LEAVE_OUT", "").split(",")
 
 
 def visit(state):

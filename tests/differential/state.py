@@ -121,9 +121,9 @@ class State:
         call(self.file)
         return True
 
-    def expect(self, call, expected, defined=None):
+    def expect(self, call, expected, defined=None, what=""):
         """The call gives what stock h5py gave, be it a value or an error."""
-        with self.checking():
+        with self.checking(what):
             got = outcome(call) if isinstance(expected, Exception) else call()
             if isinstance(expected, Exception):
                 assert isinstance(got, type(expected)), f"got {got!r}, not {expected!r}"
@@ -131,12 +131,12 @@ class State:
                 assert_same(got, expected, defined)
 
     @contextmanager
-    def checking(self):
+    def checking(self, what=""):
         """Keep a failure for the next `barrier`, so that the other ranks are not left waiting."""
         try:
             yield
         except Exception:
-            self._problems.append(traceback.format_exc())
+            self._problems.append(traceback.format_exc() + what)
 
     def barrier(self):
         found = self.team.allgather(self._problems[:1])

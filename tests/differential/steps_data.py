@@ -22,8 +22,8 @@ def _on_model(state, name, access):
 
 
 def _perform(state, dataset, plan):
-    for access, expected, defined in plan:
-        state.expect(partial(access, dataset), expected, defined)
+    for number, (access, expected, defined) in enumerate(plan, 1):
+        state.expect(partial(access, dataset), expected, defined, f"access {number}: {access}")
 
 
 def _plan_share(state, name, who, owned, field=None):
