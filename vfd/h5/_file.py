@@ -7,9 +7,9 @@ import os
 import warnings
 import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal
 
@@ -20,15 +20,13 @@ import vfd
 from ._bridge import callbacks, private
 from ._bridge.guard import call
 from ._bridge.types import Anything, PropertyList
-from ._options import CACHE_KEYWORDS, Journal, Options, refuse_swmr
 from ._parallel import classes as parallel_classes
 from ._parallel import group as parallel_group
-from ._parallel.blocks import WHOLE_FILE
 from ._parallel.session import ParallelSession
 from ._parallel.store import ParallelStore
-from ._parallel.values import FirstRankWins
 from ._serial import classes, sharing
 from ._serial.group import Group
+from ._serial.options import Journal, Options, refuse_swmr
 from ._serial.session import Session, guarded, open_for_hdf5
 from ._serial.store import Ending, MemberSizeError, Store
 
@@ -95,6 +93,7 @@ class File(Group, h5py.File):
     # Opening
 
     def _open(self, options: Options, starter: Starter | None = None) -> None:
+        self._given_class: type = type(self)
         with vfd.together(options.comm) as team:
             options.check(team)
         as_family = getattr(options.driver, "name", None) == "family"
@@ -137,26 +136,17 @@ class File(Group, h5py.File):
             with suppress(Exception):
                 session.close(self._close_ids, Ending(vfd.File.abort, error))
             raise
-        session.reopen = configure
+        session.configure = configure
         session.file = weakref.ref(self)
         session.opened()
 
     def _new_session(self, store: Store, options: Options) -> Session:
-        file_class = _file_class(options)
-        session: Session
+        parallel = isinstance(store, ParallelStore)
+        self.__class__ = _class_when_open(self._given_class, parallel)
+        ours = {h5py.File: _class_when_open(_our_class(options), parallel)}
         if isinstance(store, ParallelStore):
-            self.__class__ = mixed(type(self), parallel_group.Group)
-            ours = parallel_classes.CLASSES | {h5py.File: mixed(file_class, parallel_group.Group)}
-            session = ParallelSession(store, options.driver, ours, options.locking)
-            session.ignores_caches = options.as_parallel_build
-            if options.differing == "first":
-                session.first_rank_wins = FirstRankWins(store.steps)
-        else:
-            ours = classes.CLASSES | {h5py.File: file_class}
-            session = Session(store, options.driver, ours, options.locking)
-            session.chooses_cache = all(options.keywords.get(key) is None for key in CACHE_KEYWORDS)
-        session.options = options
-        return session
+            return ParallelSession(store, options, parallel_classes.CLASSES | ours)
+        return Session(store, options, classes.CLASSES | ours)
 
     def _start(self, mode: str, configure: Callable[[PropertyList], None]) -> None:
         options = self.vfd_session.options
@@ -202,8 +192,7 @@ class File(Group, h5py.File):
     @property
     def comm(self) -> MPI.Intracomm | None:
         """The communicator that the file was opened with, or None."""
-        comm: MPI.Intracomm | None = self.vfd_session.options.comm
-        return comm
+        return self.vfd_session.options.comm
 
     @property
     def collective(self) -> AbstractContextManager[None]:
@@ -212,10 +201,7 @@ class File(Group, h5py.File):
         All ranks enter `with f.collective:`, and each makes any number of writes. That lets a
         library which knows nothing of blocks write compressed datasets, and strings by rank.
         """
-        session = self.vfd_session
-        if isinstance(session, ParallelSession):
-            return session.blocks.block(WHOLE_FILE, "the file")
-        return nullcontext()
+        return self.vfd_session.block()
 
     @property
     def atomic(self) -> bool:
@@ -267,7 +253,7 @@ class File(Group, h5py.File):
                 raise ValueError("the file is closed")
             if not call(session, session.store.file.refresh):
                 return False
-            call(session, session.restart, partial(self._start, "r", session.reopen))
+            call(session, session.restart, partial(self._start, "r", session.configure))
             session.file = weakref.ref(self)
             return True
 
@@ -316,13 +302,8 @@ class File(Group, h5py.File):
                 call(session, self._close_ids)
 
 
-private.stand_in(File, h5py.File)
-
-
-class AsParallelBuild(metaclass=private.StandsIn):
+class _AsParallelBuild(File):
     """What differs for a program that believes it has a parallel build of h5py."""
-
-    vfd_session: Session
 
     @property
     def driver(self) -> str:
@@ -330,24 +311,40 @@ class AsParallelBuild(metaclass=private.StandsIn):
 
     @property
     def atomic(self) -> bool:
-        return self.vfd_session.is_atomic
+        return self.vfd_session.options.atomic
 
     @atomic.setter
     def atomic(self, value: bool) -> None:
-        self.vfd_session.is_atomic = bool(value)
+        self.vfd_session.options.atomic = bool(value)
 
     def flush(self, *, sync: bool = True) -> None:
-        File.flush(self, sync=sync)  # type: ignore[arg-type]
+        super().flush(sync=sync)
 
 
-def _file_class(options: Options) -> type:
-    return mixed(AsParallelBuild, File) if options.as_parallel_build else File
+_AsParallelBuild.__name__ = "File"
+
+
+def _our_class(options: Options) -> type:
+    return _AsParallelBuild if options.as_parallel_build else File
 
 
 def open_as_ours(file: Anything, options: Options, starter: Starter | None = None) -> None:
     """Open a new object of h5py's class, or of a program's subclass of that, as one of ours."""
-    file.__class__ = mixed(type(file), _file_class(options))
+    given: type = type(file)
+    ours = _our_class(options)
+    file.__class__ = ours if given is h5py.File else _combined(given, ours)
     file._open(options, starter)
+
+
+@cache
+def _combined(first: type, second: type) -> type:
+    return private.StandsIn(first.__name__, (first, second), {"__module__": first.__module__})
+
+
+@cache
+def _class_when_open(given: type, parallel: bool) -> type:
+    kind = _combined(given, parallel_group.Group) if parallel else given
+    return private.stand_in(kind, h5py.File) if given in (File, _AsParallelBuild) else kind
 
 
 def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
@@ -361,20 +358,3 @@ def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
     if options.is_temporary:
         store.after_close.append(partial(vfd.delete, options.path, driver=options.driver))
     return store
-
-
-_mixed: dict[tuple[int, ...], type] = {}
-
-
-def mixed(*bases: type) -> type:
-    """A class with these bases, such as a program's own subclass and ours. It is made once."""
-    if all(issubclass(bases[0], base) for base in bases[1:]):
-        return bases[0]
-    if issubclass(bases[-1], bases[0]):
-        return bases[-1]
-    key = tuple(map(id, bases))  # Our classes are equal to h5py's, so they make no key themselves.
-    if key not in _mixed:
-        named = next(base for base in bases if issubclass(base, h5py.File))
-        kind = private.StandsIn(named.__name__, bases, {"__module__": named.__module__})
-        _mixed[key] = private.stand_in(kind, named)
-    return _mixed[key]

@@ -21,9 +21,9 @@ from ._bridge import mpi_names
 from ._bridge.guard import call, state
 from ._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
 from ._file import open_as_ours
-from ._options import Journal, Options, is_special
 from ._parallel.dataset_id import DatasetID
 from ._parallel.session import ParallelSession
+from ._serial.options import Journal, Options, is_special
 from ._serial.session import session_of
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABCMeta
-from typing import Any, TypeVar
+from typing import Any
 
 import h5py
 from h5py._hl.base import array_for_new_object
@@ -15,8 +15,6 @@ from . import mpi_names
 from .types import Anything, H5Object, ObjectId, PropertyList
 
 __all__ = ["DimensionManager", "DimensionProxy", "array_for_new_object", "phil"]
-
-C = TypeVar("C", bound=type)
 
 # HDF5 keeps a selection whole through a type conversion only if it fits a buffer of this size.
 _CONVERSION_BYTES = 1 << 30
@@ -89,8 +87,12 @@ def _stands_for(kind: Anything) -> Any:
     return vars(kind).get("_stands_for", kind) if isinstance(kind, StandsIn) else kind
 
 
-def stand_in(ours: C, theirs: type) -> C:
-    ours._stands_for = _stands_for(theirs)  # type: ignore[attr-defined]
-    if theirs in (h5py.Dataset, h5py.Datatype):
-        ours.__module__ = theirs.__module__  # h5netcdf tells its back ends apart by this.
-    return ours
+def stand_in(ours: type, theirs: type) -> type:
+    """A subclass of `ours` that is equal to `theirs`.
+
+    Nothing may derive from it: `functools.singledispatch` cannot order two equal base classes.
+    """
+    # h5netcdf tells its back ends apart by the module of a dataset or a type.
+    named = theirs if theirs in (h5py.Dataset, h5py.Datatype) else ours
+    members = {"_stands_for": theirs, "__module__": named.__module__, "__doc__": ours.__doc__}
+    return StandsIn(ours.__name__, (ours,), members)

@@ -76,6 +76,31 @@ def is_whole(space: int) -> bool:
     return bool(hdf5.H5Sget_select_npoints(space) == hdf5.H5Sget_simple_extent_npoints(space))
 
 
+def single_run(space: int, count: int) -> int | None:
+    """The position of the first of `count` selected elements, if they follow each other."""
+    kind = hdf5.H5Sget_select_type(space)
+    if kind != _HYPERSLAB:
+        return 0 if kind == _ALL else None
+    low, high, first, last = _Dimensions(), _Dimensions(), 0, 0
+    hdf5.H5Sget_select_bounds(space, low, high)
+    for axis, length in enumerate(extent_of(space)):
+        first, last = first * length + low[axis], last * length + high[axis]
+    return first if last - first + 1 == count else None
+
+
+def as_one_piece(
+    memory_space: int, file_space: int, addr: int, itemsize: int, buffer: int
+) -> tuple[int, Bytes] | None:
+    """An entry of a selection callback as an address and memory, if it is only that."""
+    count = hdf5.H5Sget_select_npoints(file_space)
+    in_file = single_run(file_space, count) if count else None
+    if in_file is None or (in_memory := single_run(memory_space, count)) is None:
+        return None
+    return addr + in_file * itemsize, hdf5.memory_at(
+        buffer + in_memory * itemsize, count * itemsize
+    )
+
+
 def in_address_order(vector: vfd.Vector) -> vfd.Vector:
     addrs = vector.addrs
     return vector if (addrs[1:] >= addrs[:-1]).all() else vector[np.argsort(addrs, kind="stable")]

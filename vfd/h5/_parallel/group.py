@@ -7,11 +7,13 @@ import posixpath
 import h5py
 import numpy as np
 from h5py import h5o
+from numpy.lib.recfunctions import repack_fields
 
 from .._bridge import files, private
 from .._bridge.chunks import filters_of
 from .._bridge.types import Anything, H5Object
 from .._serial import group as serial
+from .._serial.options import Options
 from .._serial.session import guarded
 from . import values
 from .objects import replicated
@@ -46,14 +48,16 @@ class Group(serial.Group):
         **keywords: Anything,
     ) -> H5Object:
         session = self.vfd_session
-        _refuse_what_ranks_cannot_share(keywords, ignore_caches=session.ignores_caches)
+        _refuse_what_ranks_cannot_share(keywords, session.options)
         shown = data
         if data is not None:
             given = values.as_array(data, dtype)
             data = session.agreed(f"create_dataset({name!r})", given)
             shown = shown if data is given else data
         if isinstance(keywords.get("fillvalue"), np.ndarray | np.generic):
-            keywords["fillvalue"] = values.without_padding(np.array(keywords["fillvalue"]))
+            # h5py copies it field by field, so it must have no gaps between those.
+            packed = repack_fields(np.array(keywords["fillvalue"]), recurse=True)
+            keywords["fillvalue"] = values.without_padding(packed)
         arguments = [name, *(x for x in (shape, dtype, shown) if x is not None)]
         session.describe("create_dataset", self.id, *arguments, **keywords)
         if not (_has_filters(keywords) and serial.is_stored_as_given(data, shape, dtype)):
@@ -92,7 +96,7 @@ class Group(serial.Group):
             dataset[first:stop] = data[first:stop]
 
     def require_dataset(self, *arguments: Anything, **keywords: Anything) -> H5Object:
-        _refuse_what_ranks_cannot_share(keywords, ignore_caches=self.vfd_session.ignores_caches)
+        _refuse_what_ranks_cannot_share(keywords, self.vfd_session.options)
         return super().require_dataset(*arguments, **keywords)
 
     @guarded
@@ -165,12 +169,12 @@ def _properties(dataset: H5Object) -> tuple[object, ...]:
     return dataset.chunks, dataset.maxshape, filters
 
 
-def _refuse_what_ranks_cannot_share(keywords: dict[str, Anything], *, ignore_caches: bool) -> None:
+def _refuse_what_ranks_cannot_share(keywords: dict[str, Anything], options: Options) -> None:
     if keywords.get("external"):
         raise NotImplementedError(
             "external storage bypasses the driver, so ranks cannot share it; leave it out"
         )
-    if not ignore_caches and any(
+    if not options.as_parallel_build and any(
         keywords.get(key) for key in ("rdcc_nbytes", "rdcc_nslots", "dapl")
     ):
         raise NotImplementedError(

@@ -20,9 +20,9 @@ def extents(addrs: Integers, sizes: Integers) -> Integers:
 def without(some: Integers, others: Integers) -> Integers:
     if not (len(some) and len(others)):
         return some
-    edges = np.union1d(some, others)
+    edges = np.sort(np.concatenate([some, others], axis=None))
     in_some, in_others = (x.ravel().searchsorted(edges[:-1], "right") % 2 for x in (some, others))
-    return np.stack([edges[:-1], edges[1:]], axis=1)[in_some > in_others]
+    return np.stack([edges[:-1], edges[1:]], axis=1)[(in_some > in_others) & (np.diff(edges) > 0)]
 
 
 class Holes:

@@ -38,6 +38,8 @@ def _fact(argument: Anything) -> object:
     """What goes into the digest: the same on ranks whose calls have the same effect."""
     if isinstance(argument, h5py.HLObject):
         return files.address_of(argument.id)
+    if isinstance(argument, h5py.SoftLink | h5py.ExternalLink):
+        return argument.path, getattr(argument, "filename", None)
     if isinstance(argument, str | bytes):
         name = argument.encode(errors="surrogatepass") if isinstance(argument, str) else argument
         return name.rstrip(b"/").rpartition(b"/")[2]  # A path may be absolute on some ranks.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 import vfd
@@ -12,9 +13,10 @@ from .._bridge import files
 from .._bridge.guard import call
 from .._bridge.types import Anything, Bytes, ObjectId
 from .._serial import sharing
+from .._serial.options import Options
 from .._serial.session import Session, linked
 from .._serial.store import Ending, Store
-from .blocks import Blocks
+from .blocks import WHOLE_FILE, Blocks
 from .store import ParallelStore
 from .values import FirstRankWins
 
@@ -26,18 +28,11 @@ IN_ANOTHER_FILE = (
 class ParallelSession(Session):
     store: ParallelStore
 
-    def __init__(
-        self,
-        store: ParallelStore,
-        driver: vfd.Driver | None,
-        classes: Mapping[type, type],
-        locking: bool,
-    ) -> None:
-        super().__init__(store, driver, classes, locking)
+    def __init__(self, store: ParallelStore, options: Options, classes: Mapping[type, type]):
+        super().__init__(store, options, classes)
         self.chooses_cache = False
         self.blocks = Blocks(store, partial(call, self, self._run_late))
-        self.ignores_caches = False
-        self.first_rank_wins: FirstRankWins | None = None
+        self._first_rank_wins = FirstRankWins(store.steps)
         self._linked: dict[object, Store] = {}
 
     def run(
@@ -76,7 +71,9 @@ class ParallelSession(Session):
 
     def agreed(self, what: str, value: Anything) -> Anything:
         """The value to store, where all ranks give one."""
-        return value if self.first_rank_wins is None else self.first_rank_wins.choose(what, value)
+        if self.options.differing == "first":
+            return self._first_rank_wins.choose(what, value)
+        return value
 
     def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         """Each rank reads a linked file by itself, and none may write it."""
@@ -90,6 +87,9 @@ class ParallelSession(Session):
             store.after_close.append(partial(self._linked.pop, identity))
             self._linked[identity] = store
         return self._linked[identity]
+
+    def block(self) -> AbstractContextManager[None]:
+        return self.blocks.block(WHOLE_FILE, "the file")
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self._run_late(self.blocks.require_none_filtered, "flush")

@@ -182,6 +182,12 @@ class ParallelStore(Store):
             wait = self._writes is not Writes.LOW_LEVEL
             self.attempt(lambda: self._replicated.write(request, wait=wait))
 
+    def write_selected(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        if self._writes is Writes.LOW_LEVEL:
+            self.write_own(addr, memory)
+        else:
+            self.write(kind, addr, memory)
+
     def write_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
         if kind is not MemType.DRAW or self._writes is Writes.HELD:
             self.overlay.put_all(request)

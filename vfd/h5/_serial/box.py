@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from h5py import h5s
 
-from .._bridge.types import Anything, Array, Dtype
+from .._bridge.types import Anything, Array, DatasetId, Dtype
 
 Index = tuple[slice, ...]
 
@@ -72,3 +75,16 @@ def values_for(box: Box, value: Anything, dtype: Dtype) -> Array | None:
     if list(array.shape) == box.shape:
         return array.reshape(box.counts)
     return None if array.ndim else np.broadcast_to(array, box.counts)
+
+
+def through_hdf5(
+    move: Callable[..., None], dataset: DatasetId, part: Box, box: Box, values: Array
+) -> None:
+    """Have HDF5 move the `part` of a box's C-contiguous values, which need no conversion."""
+    in_file, in_memory = dataset.get_space(), h5s.create_simple(values.shape)
+    if part.counts:
+        in_file.select_hyperslab(tuple(part.starts), tuple(part.counts))
+    if part is not box:
+        offsets = map(operator.sub, part.starts, box.starts)
+        in_memory.select_hyperslab(tuple(offsets), tuple(part.counts))
+    move(in_memory, in_file, values, dataset.get_type())

@@ -12,13 +12,12 @@ from functools import cached_property, partial
 from math import prod
 
 import numpy as np
-from h5py import h5s
 
 import vfd
 
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.types import Array, Bytes, DatasetId, Dtype, Integers, PropertyList
-from .box import Box
+from .box import Box, through_hdf5
 from .deflating import Deflater
 from .readahead import ExpectedChunks, fetch
 from .store import Store
@@ -69,14 +68,6 @@ class ChunkedArray:
         each = min(_TILE_BYTES, max(least, total // (4 * threads))) if threads > 1 else _TILE_BYTES
         return touched.split(each // self._chunk_bytes), threads
 
-    def _through_hdf5(self, move: Callable[..., None], part: Box, box: Box, values: Array) -> None:
-        """Move the `part` of a box's C-contiguous values."""
-        in_file, in_memory = self._dataset.get_space(), h5s.create_simple(values.shape)
-        in_file.select_hyperslab(tuple(part.starts), tuple(part.counts))
-        offsets = np.subtract(part.starts, box.starts).tolist()
-        in_memory.select_hyperslab(tuple(offsets), tuple(part.counts))
-        move(in_memory, in_file, values, self._dataset.get_type())
-
     # Reading
 
     def read(self, box: Box) -> Array | None:
@@ -98,7 +89,7 @@ class ChunkedArray:
             error.filename = error.filename or self._store.file.path
             raise
         for part in left:
-            self._through_hdf5(self._dataset.read, part, box, values)
+            through_hdf5(self._dataset.read, self._dataset, part, box, values)
         return values.reshape(box.shape)
 
     def _fetched(self, tile: Tile, box: Box, values: Array, left: list[Box]) -> Callable[[], None]:
@@ -150,7 +141,7 @@ class ChunkedArray:
                 self._store.file, addrs[sizes > 0], sizes[sizes > 0]
             )
             try:
-                self._through_hdf5(self._dataset.read, part, box, values)
+                through_hdf5(self._dataset.read, self._dataset, part, box, values)
             finally:
                 self._store.expected = None
 
@@ -181,7 +172,7 @@ class ChunkedArray:
             self._store.write_many_own([chunks_at(addrs, sizes, data)])
         for part in _around(whole, box):
             some = np.ascontiguousarray(values[_relative(part, box)])
-            self._through_hdf5(self._dataset.write, part, part, some)
+            through_hdf5(self._dataset.write, self._dataset, part, part, some)
         return True
 
     def _whole_chunks(self, box: Box, limits: tuple[int | None, ...]) -> Box | None:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import operator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from functools import cached_property
 from math import prod
 
 import h5py
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5t
 
 from .._bridge import private
 from .._bridge.chunks import leaves_edges_unfiltered
 from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
-from .box import box_of, values_for
+from .box import box_of, through_hdf5, values_for
 from .chunked import ChunkedArray
 from .contiguous import ContiguousArray
 from .objects import InAFile, guarding
@@ -25,12 +25,14 @@ from .session import guarded, unopened_source
 
 @guarding(h5py.Dataset, but=("__getitem__",))
 class Dataset(InAFile, h5py.Dataset):
+    # False if we have just created it as a contiguous one. Asking HDF5 takes long.
+    _may_be_chunked = True
     _direct: ContiguousArray | ChunkedArray | None = None
 
     @property
     def collective(self) -> AbstractContextManager[None]:
-        """A block in which ranks write together. With one writer or none, it does nothing."""
-        return nullcontext()
+        """A block in which ranks read and write together. In one process it does nothing."""
+        return self.vfd_session.block()
 
     def append(self, rows: Anything) -> slice:
         """Grow axis 0, and write `rows` there.
@@ -94,13 +96,14 @@ class Dataset(InAFile, h5py.Dataset):
 
     @cached_property
     def _plain_dtype(self) -> Dtype | None:
-        """The dtype, if an array of it is the stored bytes, and HDF5 holds none of those."""
+        """The dtype, if the dataset is in this file, and an array of that is the stored bytes."""
         session, identifier = self.vfd_session, private.id_of(self)
         if session.follows_links and not session.owns(identifier):
             return None
-        dtype: Dtype = identifier.dtype
-        plain = not (dtype.hasobject or dtype.subdtype) and identifier.shape is not None
-        return dtype if plain and h5t.py_create(dtype) == identifier.get_type() else None
+        stored = identifier.get_type()
+        dtype: Dtype = stored.dtype
+        plain = not (dtype.hasobject or dtype.subdtype) and h5t.py_create(dtype) == stored
+        return dtype if plain else None
 
     def _direct_array(self) -> ContiguousArray | ChunkedArray | None:
         """Call it inside the guard. A contiguous dataset has none until it has its space."""
@@ -109,12 +112,13 @@ class Dataset(InAFile, h5py.Dataset):
         store, identifier = self.vfd_session.store, private.id_of(self)
         if (addr := identifier.get_offset()) is not None:
             shape = identifier.shape
-            size = prod(shape) * dtype.itemsize
+            size = prod(shape or ()) * dtype.itemsize
             if size == identifier.get_storage_size() and addr + size <= store.eoa:
                 self._direct = ContiguousArray(store, addr, shape, dtype)
-        elif (created := private.creation_list(self)).get_layout() == h5d.CHUNKED:
-            odd = leaves_edges_unfiltered(created)
-            self._direct = None if odd else ChunkedArray(store, identifier, created, dtype)
+        elif self._may_be_chunked and self.chunks is not None:
+            created = private.creation_list(self)
+            if not leaves_edges_unfiltered(created):
+                self._direct = ChunkedArray(store, identifier, created, dtype)
         return self._direct
 
     def __getitem__(self, key: Anything, new_dtype: Anything = None) -> Anything:
@@ -147,15 +151,22 @@ class Dataset(InAFile, h5py.Dataset):
 
     def _write_plainly(self, key: Anything, value: Anything) -> bool:
         """False if there is no fast path for it."""
-        if not (self._may_write_directly() and (direct := self._direct_array())):
+        if not self._may_write_directly() or (dtype := self._plain_dtype) is None:
             return False
-        box = box_of(key, shape := direct.shape)
-        if not box or (values := values_for(box, value, direct.dtype)) is None:
+        direct, identifier = self._direct_array(), private.id_of(self)
+        if direct is None and self._may_be_chunked:
+            return False
+        shape = identifier.shape if direct is None else direct.shape
+        box = None if shape is None else box_of(key, shape)
+        if not box or (values := values_for(box, value, dtype)) is None:
             return False
         if isinstance(direct, ChunkedArray):
             return direct.write(box, values, self._limits(shape))
-        direct.write(box, values)
-        return True
+        if direct is not None:
+            direct.write(box, values)
+        elif values.flags.c_contiguous:  # HDF5 gives the dataset its space at this first write.
+            through_hdf5(identifier.write, identifier, box, box, values)
+        return direct is not None or values.flags.c_contiguous
 
     def _may_write_directly(self) -> bool:
         return bool(private.id_of(self).valid and self.vfd_session.store.file.mode != "r")
@@ -202,6 +213,11 @@ class Dataset(InAFile, h5py.Dataset):
 
 
 Dataset.append = guarded(Dataset.append)  # type: ignore[method-assign]
+
+
+def known_as_contiguous(dataset: Dataset) -> Dataset:
+    dataset._may_be_chunked = False  # noqa: SLF001
+    return dataset
 
 
 def _as_h5py_gives(values: Array, key: Anything) -> Anything:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial, wraps
 from weakref import WeakValueDictionary
 
@@ -13,8 +13,9 @@ import vfd
 
 from .._bridge import callbacks, files
 from .._bridge.guard import call, state
-from .._bridge.types import Anything, H5Object, ObjectId
+from .._bridge.types import Anything, H5Object, ObjectId, PropertyList
 from . import sharing
+from .options import Options
 from .store import Ending, Store
 
 # HDF5 takes a URL for a relative path, and puts the working directory before its siblings.
@@ -22,22 +23,19 @@ _URL_IN_A_PATH = re.compile(r"/.*?/((?:[\w+.-]+::)*[\w+.-]+://.*)", re.S)
 
 
 class Session:
-    def __init__(
-        self, store: Store, driver: vfd.Driver | None, classes: Mapping[type, type], locking: bool
-    ) -> None:
-        self.store, self.driver, self.locking = store, driver, locking
+    def __init__(self, store: Store, options: Options, classes: Mapping[type, type]) -> None:
+        self.store, self.options = store, options
         self.is_opening = True
         # The file object that was opened, while it lives.
         self.file: Callable[[], H5Object] = lambda: None
         # Until a link has led elsewhere, every object is known to be in that file.
         self.follows_links = False
         # Whether the program left the size of the chunk cache to us.
-        self.chooses_cache = True
+        self.chooses_cache = not options.sets_cache
         # Our class for each of h5py's. By identity, since ours are equal to theirs.
         self._classes = {id(theirs): ours for theirs, ours in classes.items()}
-        self.options: Anything = None
-        self.reopen: Anything = None
-        self.is_atomic = False
+        # Adapts an access list to our driver, as it did when the file was opened.
+        self.configure: Callable[[PropertyList], None] = store.configure
         store.hold()
         self._holds_store = True
 
@@ -67,6 +65,10 @@ class Session:
         """False for what is in another file, to which a link has led."""
         return callbacks.backend_of(thing) is self.store
 
+    def block(self) -> AbstractContextManager[None]:
+        """A collective block on the whole file."""
+        return self.store.meetings.block() if self.store.meetings else nullcontext()
+
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.store.flush_all(flush_hdf5, sync)
 
@@ -93,6 +95,8 @@ class Session:
                 store.close_hdf5(close_ids, ending)
             finally:
                 store.release(ending)
+            if ending.error is None and not store.file.closed:
+                store.require_sound()  # Another opening still has it.
 
         try:
             call(self, close)
@@ -117,7 +121,7 @@ class Session:
 
     def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         """The store of a file that an external link or a virtual dataset names."""
-        return _shared_store(path, driver, writing, self.locking)
+        return _shared_store(path, driver, writing, self.options.locking)
 
 
 # The latest session of each store. Its file keeps it alive, to close at exit.
@@ -171,8 +175,8 @@ def _candidates(path: str, session: Session | None) -> Iterator[tuple[str, vfd.D
         relative = os.path.relpath(path, os.path.dirname(parent) or ".")
         paths.append(os.path.join(os.path.dirname(os.path.realpath(parent)), relative))
     for candidate in paths:
-        if session is not None and session.driver is not None:
-            yield candidate, session.driver
+        if session is not None and session.options.driver is not None:
+            yield candidate, session.options.driver
         yield candidate, None
 
 

@@ -16,6 +16,7 @@ from .._bridge.callbacks import FAMILY_BLOCKS
 from .._bridge.format import is_global_heap, read_superblock
 from .._bridge.guard import state
 from .._bridge.types import Bytes, FileId, PropertyList
+from .meetings import Meetings
 from .overlay import Overlay
 from .readahead import ExpectedChunks, MetadataBlocks
 
@@ -62,6 +63,7 @@ class Store:
         self.metadata = MetadataBlocks(file)
         self.expected: ExpectedChunks | None = None
         self.after_close: list[Callable[[], object]] = []
+        self.meetings: Meetings | None = None
         self._users = 0
         self._failure_was_raised = self._finished = False
         self.family_block: tuple[bytes, int] | None = None
@@ -105,6 +107,9 @@ class Store:
     def opened(self, file_id: FileId) -> None:
         """HDF5 has opened the file."""
         self.metadata.clear()  # A reader sees the file as it is when it first looks inside.
+        if self.file.team.size > 1:
+            self.meetings = Meetings(self.file.team)
+            self.after_close.append(self.meetings.after_close)
 
     # Failure
 
@@ -163,8 +168,14 @@ class Store:
         if self.failure and (kind is not MemType.DRAW or is_global_heap(bytes(memory[:4]))):
             self.overlay.put(addr, memory.tobytes())
 
+    def write_selected(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        """A selection that is a single piece."""
+        self.write(kind, addr, memory)
+
     def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
-        if len(request) == 1 and isinstance(request[0], vfd.Vector):
+        if self.meetings and self.meetings.all_read_now(request):
+            self.file.read_selection(*request, transfer="collective", mem_type=kind)
+        elif len(request) == 1 and isinstance(request[0], vfd.Vector):
             self.file.read_vector(request[0], mem_type=kind)
         elif len(request) == 1 == request[0].count:
             self.file.read_into(request[0].start, request[0].contiguous(), mem_type=kind)
@@ -226,14 +237,16 @@ class Store:
             finally:
                 while self.after_close:
                     self.after_close.pop()()
-        if ending.error is None and (self._users or not self._failure_was_raised):
-            self.require_sound()
+            if ending.error is None and not self._failure_was_raised:
+                self.require_sound()
 
     def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
         """Have HDF5 close its objects and the file."""
         close_ids()
 
     def _close(self, ending: Ending) -> None:
+        if self.meetings:
+            self.meetings.before_close()
         if not self.file.closed:
             if self.failure is None:
                 self.file.set_eoa(self.eof)  # Closing grows the file to there.

@@ -11,15 +11,15 @@ import h5py
 
 import vfd
 
-from ._bridge.types import Anything
-from ._serial.store import innermost
+from .._bridge.types import Anything
+from .store import innermost
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 Journal = bool | Literal["sync"]
 
-CACHE_KEYWORDS = ("rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
+_CACHE_KEYWORDS = ("rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
 _LOCKING = {"none": True, "true": True, "best-effort": True, "false": False}
 # As in HDF5, the variable beats the keyword, and any other value of it is ignored.
 _LOCKING_VARIABLE = {"FALSE": False, "0": False, "TRUE": True, "1": True, "BEST_EFFORT": True}
@@ -37,6 +37,8 @@ class Options:
     keywords: dict[str, Anything] = field(default_factory=dict)  # For h5py.
     # Whether the program was written for a parallel build of h5py, and expects what that does.
     as_parallel_build: bool = False
+    # Such a program may set this, and read it back. See `File.atomic`.
+    atomic: bool = False
     locking: bool = True
     # For h5py's core driver with no backing store: the file is a copy in memory, until it closes.
     is_temporary: bool = False
@@ -67,9 +69,13 @@ class Options:
             name = os.path.join(os.devnull, "rehearsal")
             h5py.File(name, self.mode, "core", backing_store=False, **keywords).close()
 
+    @property
+    def sets_cache(self) -> bool:
+        return any(self.keywords.get(name) is not None for name in _CACHE_KEYWORDS)
+
     def _check_caches(self) -> None:
         if self.as_parallel_build:
-            for name in (*CACHE_KEYWORDS, "page_buf_size"):
+            for name in (*_CACHE_KEYWORDS, "page_buf_size"):
                 self.keywords.pop(name, None)
         if self.keywords.get("rdcc_nbytes") or self.keywords.get("page_buf_size"):
             raise vfd.OptionError(
