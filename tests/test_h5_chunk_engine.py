@@ -1,0 +1,127 @@
+"""The fast paths: that they are taken, give what h5py gives, and meet damage with an error."""
+
+import json
+import tracemalloc
+import zlib
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vfd
+
+each = pytest.mark.parametrize
+FILTERS = [{}, {"compression": 1}, {"compression": 4, "shuffle": True}, {"compression": "lzf"}]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "f.h5"
+
+
+def raw_calls(path, direction):
+    with open(f"{path}.log") as log:
+        calls = map(json.loads, log)
+        return [c for c in calls if c["type"] == "DRAW" and c["operation"].startswith(direction)]
+
+
+@each("filters", FILTERS)
+@each("tile_bytes", [300, 5000, 1 << 21])
+@each("user_block", [0, 512])
+def test_random_boxes_agree_with_numpy(path, monkeypatch, filters, tile_bytes, user_block):
+    """Small tiles bring in the threads, and every way in which a tile can cut a box."""
+    monkeypatch.setattr("vfd.h5._serial.chunked._TILE_BYTES", tile_bytes)
+    monkeypatch.setattr("vfd.h5._serial.chunked._LEAST_TILE_BYTES", tile_bytes // 4)
+    random, model = np.random.default_rng(0), np.full((23, 9, 14), 5, ">i2")
+
+    def box():
+        starts, stops = random.integers(0, 5, (2, 3))
+        return tuple(map(slice, starts, model.shape - stops))
+
+    with vfd.h5.File(path, "w", userblock_size=user_block) as file:
+        layout = {"chunks": (4, 2, 5), "maxshape": (None, 9, 14), "fillvalue": 5}
+        dataset = file.create_dataset("d", model.shape, model.dtype, **layout, **filters)
+        for _ in range(6):
+            key = box()
+            assert_array_equal(dataset[key], model[key], strict=True)
+            key = box()
+            dataset[key] = model[key] = random.integers(0, 99, model[key].shape).astype(">i2")
+            dataset[3, 1::2] = model[3, 1::2] = random.integers(99)  # Through HDF5's cache.
+        dataset[...] = model
+        dataset.resize(25, axis=0)
+    with h5py.File(path) as file:
+        assert_array_equal(file["d"][:23], model)
+        assert (file["d"][23:] == 5).all()
+
+
+@each("filters", FILTERS)
+def test_many_chunks_move_in_a_few_requests(path, filters):
+    values = np.random.default_rng(0).integers(0, 9, (160, 160))
+    with vfd.h5.File(path, "w", driver="log") as file:
+        file.create_dataset("d", data=values, chunks=(10, 10), **filters)
+    assert len(raw_calls(path, "write")) <= 2 or filters == FILTERS[-1]
+    with vfd.h5.File(path, driver="log") as file:
+        assert_array_equal(file["d"][...], values)
+    assert len(raw_calls(path, "read")) <= 2
+
+
+def test_metadata_is_read_in_blocks(path):
+    with h5py.File(path, "w") as file:
+        file.update({str(number): number for number in range(500)})
+    with vfd.h5.File(path, driver="log") as file:
+        assert {dataset.shape for dataset in file.values()} == {()}
+    assert path.with_suffix(".h5.log").read_text().count('"read"') <= 6
+
+
+DAMAGE = {
+    "garbage": lambda good: b"not deflate",
+    "cut short": lambda good: good[:-9],
+    "a flipped bit": lambda good: good[:20] + bytes([good[20] ^ 1]) + good[21:],
+    "too few bytes": lambda good: zlib.compress(bytes(100)),
+    "a bomb": lambda good: zlib.compress(bytes(100 << 20)),
+    "far too long": lambda good: good + bytes(1 << 20),
+}
+
+
+@each("damage", DAMAGE)
+@each("key", [np.s_[...], np.s_[1, 3:5]])
+def test_a_damaged_chunk_raises_within_bounded_memory(path, damage, key):
+    with h5py.File(path, "w") as file:
+        values = np.arange(40_000).reshape(2, -1)
+        dataset = file.create_dataset("d", data=values, chunks=(1, 20_000), compression="gzip")
+        dataset.id.write_direct_chunk(
+            (1, 0), DAMAGE[damage](dataset.id.read_direct_chunk((1, 0))[1])
+        )
+    with vfd.h5.File(path, rdcc_nbytes=0) as file:
+        tracemalloc.start()
+        with pytest.raises(vfd.DamagedError, match=r"f\.h5"):
+            file["d"][key]
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 4 << 20
+        assert_array_equal(file["d"][0], values[0])
+
+
+@each("dtype", ["f4", ">i8", "?", "c8", "S3", [("a", "u1"), ("b", "f8")]])
+@each("shape", [(), (4,), (3, 4)])
+def test_small_indices_give_what_h5py_gives(path, dtype, shape):
+    keys = [(), ..., (...,), 0, -1, (0, ...), (..., 1), (1, 2), np.int8(1), 9, True, None, 1.0]
+    keys += [np.s_[1:3], np.s_[3:1], np.s_[:99], np.s_[1, 1:], (..., ...), (0, 0, 0), [0, 1]]
+
+    def outcomes(file):
+        for key in keys:
+            try:
+                found = file["d"][key]
+                yield type(found), found.dtype, found.shape, found.tolist()
+            except Exception as error:
+                yield type(error)
+
+    with h5py.File(path, "w") as file:
+        file["d"] = np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+        expected = list(outcomes(file))
+    with vfd.h5.File(path) as file:
+        kept = {"d": file["d"]}
+        assert list(outcomes(file)) == list(outcomes(kept)) == expected
+    with pytest.raises((ValueError, RuntimeError, OSError)):
+        kept["d"][...]
