@@ -152,10 +152,10 @@ def draw_definition(dice, *, large, external):
         made.keywords |= _chunking(dice, shape) | _pipeline(dice, dtype, kind == "large")
     elif external and shape and all(shape) and is_number(dtype) and dice.chance(0.15):
         made.external = True
-    else:
+    elif shape:  # h5py drops the creation list of a scalar.
         made.compact = np.prod(shape) * dtype.itemsize < 20_000 and dice.chance(0.1)
     made.early = not made.external and dice.chance(0.08)
-    if made.external or (not dtype.shape and dice.chance(0.4)):
+    if made.external or (dtype.names and not shape) or (not dtype.shape and dice.chance(0.4)):
         made.keywords["data"] = draw_values(dice, shape, dtype)
     if not (dtype.hasobject or made.external):
         if (is_number(dtype) or dtype.names) and dice.chance(0.4):
