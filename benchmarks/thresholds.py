@@ -17,8 +17,9 @@ COMM = MPI.COMM_WORLD
 HUGE, SIZE = 1 << 60, 32 << 20
 SIEVE = {"max_gap": HUGE, "max_sieved_piece": HUGE, "min_pieces": 1}
 DIRECT = {"min_pieces": HUGE, "max_merged_piece": 0}
-EXCHANGE = {"max_exchanged_piece": HUGE, "min_read_spread": 0, "min_pieces": 1}
-MERGE = {"max_exchanged_piece": 0, "max_merged_piece": HUGE, "min_pieces_to_merge": 0}
+SHARED = {"max_local_piece": HUGE}
+EXCHANGE = SHARED | {"max_exchanged_piece": HUGE, "min_read_spread": 0, "min_pieces": 1}
+MERGE = SHARED | {"max_exchanged_piece": 0, "max_merged_piece": HUGE, "min_pieces_to_merge": 0}
 STRIPES = {"pieces_per_stripe": 1}, {"pieces_per_stripe": HUGE}
 
 
@@ -72,6 +73,13 @@ compare(
     "max_exchanged_piece: exchange / MPI-IO, by size",
     (EXCHANGE, MERGE),
     by_size(256, 4096, 16384, 32768, 65536),
+    "mpio",
+    COMM,
+)
+compare(
+    "max_local_piece: exchange / direct, by size",
+    (EXCHANGE, DIRECT),
+    by_size(2048, 4096, 8192, 16384),
     "mpio",
     COMM,
 )

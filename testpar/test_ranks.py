@@ -187,7 +187,10 @@ def test_mpi_io_is_given_hints_but_never_data_sieving(comm, folder):
 def test_the_user_chooses_who_merges(comm, folder, collective, width):
     mine, calls = vfd.Selection((40, 2, width))[:, comm.rank], []
     data, move_all = np.full(mine.shape, comm.rank + 1), MpioHandle._move_all
-    driver, got = vfd.get_driver("mpio", collective=collective), np.zeros_like(data)
+    driver, got = (
+        vfd.get_driver("mpio", collective=collective, tuning="max_local_piece=1M"),
+        np.zeros_like(data),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(MpioHandle, "_move_all", lambda *given: calls.append(1) or move_all(*given))
         with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:

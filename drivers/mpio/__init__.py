@@ -33,7 +33,7 @@ class MpioDriver(vfd.Driver):
         Who merges the ranks' pieces in a collective transfer. "mpi-io" gives every such transfer
         to MPI-IO's collective calls. "exchange" never uses those: vfd sends the pieces to
         aggregating ranks itself. "auto" exchanges small pieces, gives middling ones to MPI-IO,
-        and lets each rank move large ones by itself.
+        and lets each rank move large ones by itself, as it does middling ones on a local disk.
     tuning : vfd.kit.Tuning or str, optional
         The thresholds of those choices and of the sieve, such as "max_exchanged_piece=64K".
 
@@ -70,9 +70,11 @@ class MpioDriver(vfd.Driver):
         settings = f"mpio with hints {sorted(hints.items())}, {self.collective}, {tuning}"
         # Open MPI's collective write hides a failure, so it is used only when asked for.
         by_mpi_io = self.collective == "mpi-io" or (self.collective == "auto" and not is_open_mpi())
-        if self.collective == "mpi-io":
+        if self.collective != "auto":
+            tuning = replace(tuning or vfd.kit.Tuning(), max_local_piece=vfd.MAX_ADDRESS)
+        if self.collective == "mpi-io" and tuning:
             tuning = replace(
-                tuning or vfd.kit.Tuning(),
+                tuning,
                 max_exchanged_piece=0,
                 max_merged_piece=vfd.MAX_ADDRESS,
                 min_pieces_to_merge=0,

@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import vfd
@@ -26,17 +28,18 @@ def is_open_mpi() -> bool:
     return bool(vfd.load_mpi().get_vendor()[0] == "Open MPI")
 
 
-class as_os_errors:
-    """A context manager. It is a class because it is entered for every piece."""
+def translated(error: Any) -> OSError:
+    """`error` is an `MPI.Exception`."""
+    mpi, text = vfd.load_mpi(), " ".join(str(error).split())
+    classes = {getattr(mpi, name): code for name, code in _BY_CLASS.items()}
+    quoted = next((code for code in _BY_TEXT if os.strerror(code) in text), errno.EIO)
+    code = classes.get(error.Get_error_class(), quoted)
+    return OSError(code, f"{os.strerror(code)} (MPI-IO: {text})")
 
-    def __enter__(self) -> None:
-        pass
 
-    def __exit__(self, kind: object, error: Any, traceback: object) -> None:
-        if error is None or not isinstance(error, (mpi := vfd.load_mpi()).Exception):
-            return
-        text = " ".join(str(error).split())
-        classes = {getattr(mpi, name): code for name, code in _BY_CLASS.items()}
-        quoted = next((code for code in _BY_TEXT if os.strerror(code) in text), errno.EIO)
-        code = classes.get(error.Get_error_class(), quoted)
-        raise OSError(code, f"{os.strerror(code)} (MPI-IO: {text})") from error
+@contextmanager
+def as_os_errors() -> Iterator[None]:
+    try:
+        yield
+    except vfd.load_mpi().Exception as error:
+        raise translated(error) from error

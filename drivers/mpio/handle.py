@@ -17,7 +17,7 @@ import vfd
 import vfd.kit
 
 from ..posix import MOST_PER_CALL
-from .errors import as_os_errors, is_open_mpi
+from .errors import as_os_errors, is_open_mpi, translated
 from .views import as_one, viewed
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class MpioHandle(vfd.kit.SievedHandle):
             finally:
                 info.Free()
             self._cleanup = undo.pop_all()
-        self._cycle_width = 0
+        self._status, self._cycle_width = mpi.Status(), 0
 
     @property
     def _file(self) -> MPI.File:
@@ -62,17 +62,21 @@ class MpioHandle(vfd.kit.SievedHandle):
             raise OSError(errno.EBADF, "MPI was finalised before this mpio file was closed")
         return self._open_file
 
+    # These two are called for every piece, so they do without a context manager.
+
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
-        status = self._mpi.Status()
-        with as_os_errors():
-            self._file.Read_at(addr, buffer[:MOST_PER_CALL], status)
-        return int(status.Get_count())
+        try:
+            self._file.Read_at(addr, buffer[:MOST_PER_CALL], self._status)
+        except self._mpi.Exception as error:
+            raise translated(error) from error
+        return int(self._status.Get_count())
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
-        status = self._mpi.Status()
-        with as_os_errors():
-            self._file.Write_at(addr, data[:MOST_PER_CALL], status)
-        return int(status.Get_count())
+        try:
+            self._file.Write_at(addr, data[:MOST_PER_CALL], self._status)
+        except self._mpi.Exception as error:
+            raise translated(error) from error
+        return int(self._status.Get_count())
 
     def size(self) -> int:
         with as_os_errors():

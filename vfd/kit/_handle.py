@@ -13,7 +13,7 @@ from typing import Any, Self
 from vfd import Context, Handle, OpenRequest, Pieces, Team, Transfer, Vector
 from vfd._request.pieces import bounds
 from vfd.kit._exchange import exchange
-from vfd.kit._mounts import caching_file_system
+from vfd.kit._mounts import caching_file_system, is_on_local_disk
 from vfd.kit._ranges import Request, totals
 from vfd.kit._sieve import Sieve
 from vfd.kit._tuning import DEFAULT, Tuning
@@ -28,13 +28,17 @@ class _Setup:
 
     def __init__(self) -> None:
         self.team, self.tuning = Team(), DEFAULT
-        self.locked_path: str | None = None
+        self.path, self.locked = "", False
         self.writing = threading.RLock()
 
     @cached_property
     def may_rewrite_gaps(self) -> bool:
         """Whether other jobs are kept out, and what is read from a gap is sure to be current."""
-        return self.locked_path is not None and not caching_file_system(self.locked_path)
+        return self.locked and not caching_file_system(self.path)
+
+    @cached_property
+    def is_local(self) -> bool:
+        return is_on_local_disk(self.path)
 
 
 class SievedHandle(Handle):
@@ -80,7 +84,7 @@ class SievedHandle(Handle):
         self.__setup.tuning = tuning or DEFAULT
         if request is not None:
             self.__setup.team = request.team
-            self.__setup.locked_path = request.path if request.locked else None
+            self.__setup.path, self.__setup.locked = request.path, request.locked
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         """Make writes and truncation wait while another thread rewrites a window."""
@@ -143,7 +147,7 @@ class SievedHandle(Handle):
         team, tuning = self.__setup.team, self.__setup.tuning
         method = "alone"
         if context.transfer is Transfer.COLLECTIVE and team.size > 1:
-            method = _collective_method(team, request, tuning, reading)
+            method = _collective_method(self.__setup, request, reading)
         if method == "exchange":
             move = partial(self.__sieve, context=context, reading=reading, sole_writer=True)
             exchange(team, request, move, reading=reading, tuning=tuning)
@@ -165,11 +169,15 @@ class SievedHandle(Handle):
             sieve.write(request, rewrite_gaps=sole_writer and setup.may_rewrite_gaps)
 
 
-def _collective_method(team: Team, request: Request, tuning: Tuning, reading: bool) -> str:
+def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:
     """Collective: "exchange", "merge" or "alone", by the requests of all ranks."""
-    (count, nbytes), is_fine = totals(request), tuning.is_fine(request)
+    team, tuning = setup.team, setup.tuning
+    count, nbytes = totals(request)
     start, stop = bounds(request) if request else (0, 0)
-    enough = count * team.size >= tuning.min_pieces_to_merge
+    # To a page cache, one more call costs less than sending such a piece to another rank.
+    best_alone = nbytes >= count * tuning.max_local_piece and setup.is_local
+    is_fine = tuning.is_fine(request) and not best_alone
+    enough = count * team.size >= tuning.min_pieces_to_merge and not best_alone
     fine, spread, slightly_spread, mergeable, highest_host, minus_lowest_host = team.largest(
         "choosing a method",
         is_fine,

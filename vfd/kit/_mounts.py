@@ -6,7 +6,8 @@ from functools import cache
 
 _CACHING = {"nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "fuse"}
 # These are built on FUSE, but no other host sees them.
-_LOCAL = {"fuse.fuse-overlayfs", "fuse.squashfuse", "fuse.fuse2fs"}
+_LOCAL_FUSE = {"fuse.fuse-overlayfs", "fuse.squashfuse", "fuse.fuse2fs"}
+_LOCAL = {"ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay"}
 
 
 def caching_file_system(path: str) -> str | None:
@@ -26,10 +27,17 @@ def caching_file_system(path: str) -> str | None:
         A name such as ``"nfs4"`` or ``"fuse.sshfs"``, or None for any other file system.
     """
     for place in (path, os.path.dirname(path) or os.curdir) if path else ():
-        with suppress(OSError):
+        with suppress(OSError, ValueError):
             kind = _type_of(os.stat(place).st_dev)
-            return kind if kind.partition(".")[0] in _CACHING and kind not in _LOCAL else None
+            return kind if kind.partition(".")[0] in _CACHING and kind not in _LOCAL_FUSE else None
     return None
+
+
+def is_on_local_disk(path: str) -> bool:
+    """Whether `path` is an existing file that only this host's page cache stands in front of."""
+    with suppress(OSError, ValueError):
+        return _type_of(os.stat(path).st_dev) in _LOCAL
+    return False
 
 
 @cache

@@ -35,6 +35,8 @@ class Tuning:
         A request of fewer pieces is neither sieved nor exchanged.
     max_exchanged_piece : int
         The ranks exchange the pieces of a collective request if they are below this size.
+    max_local_piece : int
+        On a local disk, each rank moves collective pieces of this size and over by itself.
     min_read_spread : int
         On one host, a collective read is exchanged only if a rank's own sieve would read this
         many times the bytes that it wants. Across hosts, a quarter more is enough.
@@ -73,6 +75,7 @@ class Tuning:
     max_sieved_piece: int = 32 << 10
     min_pieces: int = 12
     max_exchanged_piece: int = 32 << 10
+    max_local_piece: int = 8 << 10
     min_read_spread: int = 3
     max_aggregators: int = 64
     round_size: int = 4 << 20
