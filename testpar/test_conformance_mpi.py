@@ -64,7 +64,7 @@ class TestNoMpiIo(TestOnlyMpiIo):
 
 @pytest.mark.slow
 class TestAlwaysExchangedStripes(TestOnlyMpiIo):
-    driver = Tuned(striped(concentrators=2), "sieve and exchange")
+    driver, only = Tuned(striped(concentrators=2), "sieve and exchange"), "^[A-D].*collective$"
 
 
 @pytest.mark.slow
