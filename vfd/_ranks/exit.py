@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import signal
 import sys
@@ -35,6 +36,21 @@ def register(owner: object, closer: Closer, *, uses_mpi: bool) -> None:
         mpi = load_mpi()
         _finalize_key = mpi.Comm.Create_keyval(delete_fn=lambda *_: _close_all(mpi_only=True))
         mpi.COMM_SELF.Set_attr(_finalize_key, True)
+        vars(mpi)["Finalize"] = _after_closing(mpi.Finalize)
+
+
+def _after_closing(finalize: Callable[[], None]) -> Callable[[], None]:
+    """Close the files even earlier than `MPI_Finalize` would, where the program calls it.
+
+    Within it, MPICH can lose a message while another thread, a concentrator's, is using MPI.
+    """
+
+    @functools.wraps(finalize)
+    def close_and_finalize() -> None:
+        _close_all(mpi_only=True)
+        finalize()
+
+    return close_and_finalize
 
 
 def unregister(owner: object) -> None:
