@@ -70,6 +70,16 @@ def lock_if_harmless(fd: int, path: str, shown: str) -> bool:
     return held
 
 
+def is_locked(fd: int) -> bool:
+    """Whether another descriptor holds an exclusive lock on the file."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    unlock(fd)
+    return False
+
+
 def unlock(fd: int) -> None:
     with suppress(OSError):
         fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep the lock through a close.

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, TypeAlias
 from vfd._driver import claims
 from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Access, Driver
-from vfd._driver.registry import named as named
+from vfd._driver.registry import named
 from vfd._driver.wrapper import Wrapper, chain, core_of, local_file
 from vfd._errors import OptionError
 from vfd._file.choosing import Intent, Journal, chosen
 from vfd._file.file import File
 from vfd._file.journal.log import discard as discard_log
+from vfd._file.journal.log import require_no_writer
 from vfd._file.lock import Lock
 from vfd._file.paths import resolved
 from vfd._file.reservation import sweep
@@ -225,6 +226,8 @@ def _delete(path: str, driver: Driver) -> list[Sweeper]:
         if local == path and os.path.islink(path):  # Only the link goes.
             driver.delete(path)
             return sweepers
+        if local is not None:
+            require_no_writer(resolved(local))
         owners = [owner for owner in claims.claims(path, driver) if owner in chain(driver)]
         wrappers = [owner for owner in owners if isinstance(owner, Wrapper)]
         sides = [file for wrapper in wrappers for file in claims.side_files(wrapper, path)]

@@ -34,6 +34,7 @@ class Header(NamedTuple):
 
     lanes: int
     synced: int  # Whether the writer had journal="sync".
+    locked: int  # Whether its writer holds a lock on it for as long as it lives.
     identity: int  # Random, and never 0.
     follows: int  # The identity of the log that this one replaced, or 0.
     first_commit: int
@@ -52,6 +53,7 @@ class Status(NamedTuple):
     commit: int
     size: int
     stamp: int = NO_STAMP  # The file's, once the writer has ended.
+    resume: int = FIRST_RECORD_AT  # All records of lane 0 before this are older than the commit.
 
 
 class Kind(IntEnum):
@@ -85,8 +87,8 @@ class Record(NamedTuple):
 
 
 PREFIX = struct.Struct("<16sII")
-HEADER = struct.Struct("<IIQQqqQ")
-STATUS = struct.Struct("<Iqqq32x")
+HEADER = struct.Struct("<IHHQQqqQ")
+STATUS = struct.Struct("<Iqqqq24x")
 REACH = struct.Struct("<q52x")
 RECORD = struct.Struct("<qqqHHIqqIII")
 

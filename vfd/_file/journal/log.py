@@ -18,13 +18,12 @@ import numpy as np
 from vfd._errors import DamagedError
 from vfd._file.journal import format as stored
 from vfd._file.journal.format import CELL, EMPTY_CELL, Header, Kind, Record, State, Status
-from vfd._file.lock import is_at, lock_if_harmless, unlock
+from vfd._file.lock import is_at, is_locked, lock_if_harmless, unlock
 from vfd._file.paths import beside, copy_permissions, sync_folder
 from vfd._request.vector import Vector
 
 # A read that meets a write can see half of it. What stays wrong for this long is damage.
 _PAUSES = (0, 0.001, 0.01, 0.1)
-_sync = getattr(os, "fdatasync", os.fsync)
 
 
 def log_path(file: str) -> str:
@@ -60,7 +59,8 @@ class Log:
         header = header._replace(identity=secrets.randbits(64) | 1)
         log = cls(file, io.FileIO(temporary, "x+"), header)
         try:
-            log.claim(temporary)
+            log._locked = lock_if_harmless(log._fd, temporary, file)
+            header = log.header = header._replace(locked=log._locked)
             copy_permissions(file, [temporary], also=0o600)  # It will hold the file's data.
             fields = stored.HEADER.pack(*header)
             first = stored.PREFIX.pack(stored.MAGIC, stored.VERSION, crc32(fields)) + fields
@@ -82,9 +82,20 @@ class Log:
     def is_in_place(self) -> bool:
         return is_at(self._fd, self.path)
 
-    def claim(self, path: str | None = None) -> None:
+    def claim(self) -> None:
         """Raises if its writer is alive, even one that has not locked the file itself."""
-        self._locked = lock_if_harmless(self._fd, path or self.path, self.file)
+        for pause in _PAUSES if self.header.locked else ():
+            time.sleep(pause)  # A reader's `has_a_writer` holds the lock for an instant.
+            try:
+                self._locked = lock_if_harmless(self._fd, self.path, self.file)
+                return
+            except BlockingIOError:
+                if pause == _PAUSES[-1]:
+                    raise
+
+    def has_a_writer(self) -> bool:
+        """False where that cannot be told. A writer locks its log before anyone can see it."""
+        return bool(self.header.locked) and is_locked(self._fd)
 
     def close(self) -> None:
         if self._locked and not self._stream.closed:
@@ -98,7 +109,7 @@ class Log:
         self.close()
 
     def sync(self) -> None:
-        _sync(self._fd)
+        getattr(os, "fdatasync", os.fsync)(self._fd)  # macOS has only fsync.
 
     def damaged(self, how: str) -> DamagedError:
         return DamagedError(
@@ -171,7 +182,7 @@ class Log:
     def status(self) -> Status:
         fields = self._read_cell(0, stored.STATUS_AT, "its status")
         status = Status(*stored.STATUS.unpack(fields)) if fields else None
-        if status is None or not State.ACTIVE <= status.state <= State.SEALED or status.size < 0:
+        if not (status and State.ACTIVE <= status.state <= State.SEALED and status.size >= 0):
             raise self.damaged("it has no status")
         return status
 
@@ -247,6 +258,13 @@ class Log:
             if (vector.start, vector.stop) == (record.start, record.stop):
                 return vector
         raise self.damaged(f"the record at {record.offset} of lane {record.lane} makes no sense")
+
+
+def require_no_writer(file: str) -> None:
+    with suppress(DamagedError, PermissionError):
+        if log := Log.open(file, "r+"):
+            with log:
+                log.claim()
 
 
 def discard(file: str) -> None:

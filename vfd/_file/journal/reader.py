@@ -107,9 +107,9 @@ class JournalReader(Handle):
         before = os.fstat(self._fd)
         with Log.open(self._file) or nullcontext() as log:
             if log and is_about(log, status := log.status(), before.st_ino):
-                if checking and not self._matches(log):
+                if checking and not log.has_a_writer() and not self._matches(log):
                     return None
-                return Position(log.header.identity, status.commit, status.size)
+                return Position(log.header.identity, status.commit, status.size, status.resume)
         size = self._inner.size()
         with Log.open(self._file) or nullcontext() as log:
             if log and is_about(log, log.status(), before.st_ino):

@@ -30,6 +30,7 @@ class Position(NamedTuple):
     log: int
     number: int
     size: int
+    resume: int = stored.FIRST_RECORD_AT  # As in the status.
 
 
 class Behind(DamagedError):
@@ -72,7 +73,7 @@ class View:
         if log:
             if earlier and earlier.position.log == position.log:
                 self.starts = dict(earlier.starts)
-            self._follow(log, position.number, dict(self.starts))
+            self._follow(log, position.number, self.starts | {0: position.resume})
 
     def close(self) -> None:
         self._count = 0

@@ -12,7 +12,7 @@ from vfd._driver.handle import Context, Handle
 from vfd._errors import logged
 from vfd._file.journal import log as logs
 from vfd._file.journal.check import survey
-from vfd._file.journal.format import MOST_OLD_BYTES, Header, State, Status
+from vfd._file.journal.format import MOST_OLD_BYTES, NO_STAMP, Header, State, Status
 from vfd._file.journal.log import Log
 from vfd._file.journal.saving import GAP_BYTES, Saver
 from vfd._file.journal.undo import roll_back
@@ -83,9 +83,15 @@ class JournalWriter(Handle):
     def _install(self, state: State, source: str) -> None:
         """On rank 0: put an empty log in place. `source` is the file's name for now."""
         old, info = self._log, os.stat(source)
-        follows = old.header.identity if old else 0
         header = Header(
-            self._team.size, self._synced, 0, follows, self._commit, info.st_mtime_ns, info.st_ino
+            lanes=self._team.size,
+            synced=self._synced,
+            locked=False,
+            identity=0,  # These two are the draft's to fill in.
+            follows=old.header.identity if old else 0,
+            first_commit=self._commit,
+            stamp=info.st_mtime_ns,
+            inode=info.st_ino,
         )
         new = Log.draft(self._file, header, Status(state, self._commit, self._size))
         try:
@@ -256,7 +262,7 @@ class JournalWriter(Handle):
         (size,) = self._team.largest_of("journal: committing", record)
         if changed:
             self._commit, self.has_changes = self._commit + 1, False
-            self._size = self._protected = size
+            self._size = self._protected = self._reach = size
             saver.begin(self._commit)
         return bool(full)
 
@@ -268,7 +274,7 @@ class JournalWriter(Handle):
             if size > 2 * self._sampled_size:
                 self._saver.begin(self._commit + 1)
                 self._save(self._sample, size)
-            log.set_status(Status(State.ACTIVE, self._commit + 1, size))
+            log.set_status(Status(State.ACTIVE, self._commit + 1, size, NO_STAMP, self._saver.end))
             self._status_is_stable = False
         if sync and not self._status_is_stable:  # An older status would undo stable data.
             log.sync()
@@ -336,7 +342,8 @@ class JournalWriter(Handle):
         if team.rank:
             with logged(f"closing the journal of {self._file!r}"):
                 self.let_go()  # On a network file system, that lets rank 0 see this lane.
-        team.barrier("journal: rolling back")
+        if not team.largest("journal: rolling back", self.has_changes)[0]:
+            return
         with team.step("journal: reading the log"):
             if self._log:
                 status = self._log.status()
