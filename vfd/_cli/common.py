@@ -12,7 +12,8 @@ from vfd._driver.registry import get_driver
 from vfd._file import opening as _opening
 from vfd._file.file import File
 from vfd._ranks.mpi import load_mpi
-from vfd._ranks.team import Team, together
+from vfd._ranks.owned import together
+from vfd._ranks.team import Team
 from vfd._request.buffers import Bytes
 
 from .parts import refuse_part

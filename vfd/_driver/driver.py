@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
@@ -184,7 +183,3 @@ class Driver(ABC):
     def describe(self, path: str) -> dict[str, int | str]:
         """Facts about how `path` is laid out, for `vfd info`."""
         return {}
-
-    def _core(self) -> Driver | None:  # vfd.h5 and vfd.testing still use this.
-        core: Driver | None = sys.modules["vfd._driver.wrapper"].core_of(self)
-        return core

@@ -623,31 +623,6 @@ class File:
                 self._handle.flush(True)
         return self._eoa > 0
 
-    # What vfd.h5 still uses in place of the public names.
-
-    @property
-    def _staged(self) -> bool:
-        return self.staged
-
-    def _move_eoa(self, eoa: int) -> None:
-        self._team.record(eoa)
-        self._eoa = eoa
-
-    def _selection_call(self, direction: str, checked: Any, transfer: Any, kind: Any) -> None:
-        if direction == "read":
-            self.read_selection(*checked(), transfer=transfer, mem_type=kind)
-            return
-        move = self._handle.write_selection
-        self._transfer(Operation.WRITE_SELECTION, checked, move, transfer, kind, writing=True)
-
-    def _leave(self, error: BaseException, first: Callable[[], None]) -> None:
-        self._last_work = first
-        self._life.leave(error, self._finish)
-
-    def _close(self, *, publish: bool, first: Callable[[], None]) -> None:
-        self._last_work = first
-        self._life.close(self._finish, publish=publish)
-
 
 def _one(addr: int, buffer: Any) -> Vector:
     view = flat(buffer)

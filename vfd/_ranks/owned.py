@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vfd._ranks.ballot import Ballot, Tally
 from vfd._ranks.mpi import load_mpi, poll
@@ -44,16 +44,6 @@ class OwnedTeam(Team):
 
     def stop_comparing_digests(self) -> None:
         self._compares_digests = False
-
-    # What vfd.h5 still uses in place of the public names.
-
-    _note = Team.record
-    _journal: Any = property(None, lambda self, value: setattr(self, "_history", value))
-    _other_causes: Any = property(None, lambda self, value: setattr(self, "_otherwise", value))
-    _diverged: Any = property(
-        lambda self: not self._compares_digests,
-        lambda self, value: value and self.on_mismatch and self.on_mismatch(),
-    )
 
     def free(self) -> None:
         self._history = self.on_mismatch = self.on_breakup = None

@@ -230,12 +230,6 @@ class Team:
         raise error
 
 
-def __getattr__(name: str) -> Any:  # For vfd.h5, which still imports `together` from here.
-    if name == "together":
-        return sys.modules["vfd"].together
-    raise AttributeError(name)
-
-
 def _duplicate(comm: MPI.Intracomm) -> MPI.Intracomm:
     """A communicator of our own, so that our messages never meet the program's."""
     mpi = load_mpi()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -89,7 +89,7 @@ class Pieces(ABC):
     def _last_byte(self) -> int: ...
 
     @abstractmethod
-    def _spelled_out(self) -> Any:
+    def _spelled_out(self) -> Pieces:
         """The same as a `Vector`, which lists every piece."""
 
     @abstractmethod

@@ -5,10 +5,11 @@ from itertools import chain, zip_longest
 from pathlib import Path
 
 import vfd
+from vfd._driver.wrapper import core_of
 
 
 def stored_bytes(driver: vfd.Driver, path: str) -> bytes | None:
-    core, file = driver._core(), Path(path)
+    core, file = core_of(driver), Path(path)
     name = "posix" if core is None else core.name
     if name in ("posix", "mpio"):
         return file.read_bytes()
