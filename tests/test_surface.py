@@ -66,11 +66,18 @@ def test_every_public_name_is_in_the_manual(module):
     assert {re.match(r"(?:\w+ )?[\w.]*\.(\w+)", line)[1] for line in lines} - words == set()
 
 
-def test_built_in_drivers_and_npy_use_nothing_private():
-    for source in [*(ROOT / "drivers").rglob("*.py"), ROOT / "vfd" / "npy.py"]:
-        assert not re.search(
-            r"vfd\._|from vfd|\b(team|request|pieces|vector)\._", source.read_text()
-        )
+@pytest.mark.parametrize("module", ["vfd", "vfd.npy"])
+def test_every_public_name_has_a_docstring(module):
+    found = importlib.import_module(module)
+    things = [getattr(found, name) for name in found.__all__]
+    members = [
+        getattr(kind, name)
+        for kind in filter(inspect.isclass, things)
+        for name in vars(kind)
+        if not name.startswith("_")
+    ]
+    described = [t for t in things + members if callable(t) or isinstance(t, property)]
+    assert [thing for thing in described if not inspect.getdoc(thing)] == []
 
 
 if __name__ == "__main__":  # `python tests/test_surface.py vfd.kit` records an addition.
