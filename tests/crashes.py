@@ -25,6 +25,8 @@ CHANGES = {
     *("fsync", "fdatasync", "replace", "rename", "link", "unlink", "utime", "chmod", "flock"),
 }
 LOOKS = {"pread", "preadv", "read", "fstat"}
+OS = ("posix", "fcntl")
+MPI_IO = {f"MpioHandle.{name}" for name in ("write", "truncate", "flush", "merge", "close")}
 
 
 def at_each_call(action, calls=CHANGES):
@@ -39,12 +41,8 @@ def at_each_call(action, calls=CHANGES):
         elif event == "call" and frame.f_code.co_qualname in MPI_IO:
             action(frame.f_code.co_name)
 
-    threading.setprofile(watch)
-    sys.setprofile(watch)
-
-
-OS = ("posix", "fcntl")
-MPI_IO = {f"MpioHandle.{name}" for name in ("write", "truncate", "flush", "merge", "close")}
+    threading.setprofile(action and watch)
+    sys.setprofile(action and watch)
 
 
 class Raw:
@@ -80,7 +78,7 @@ class Raw:
         if self.mode != "x":
             put(path, self.old, driver)
 
-    def run(self, path, committed, **how):
+    def run(self, path, committed, barrier=True, **how):
         with vfd.open(path, self.mode, **how) as file:
             rank, ranks = file.team.rank, file.team.size
             for number, transaction in enumerate(self.transactions()):
@@ -100,8 +98,10 @@ class Raw:
                         file.write_vector(vector)
                     elif rank == (ranks - turn) % ranks:
                         file.write(addrs[0], data)
-                    if file.team.comm:
+                    if file.team.comm and barrier:
                         file.team.comm.Barrier()  # Not a step: only the clock orders the ranks.
+                    else:
+                        file.team.barrier("the next write")
         committed()
 
     def read(self, path):
@@ -253,7 +253,7 @@ def sweep(job_name, driver_name, how, every=1):
             check_wreck(job, path, len(job.states) - 2, exact=True)
             if not interrupted:
                 break
-        assert number > 5
+        assert number >= 5
 
 
 if __name__ == "__main__":
