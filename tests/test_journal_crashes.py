@@ -18,8 +18,8 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     "job, driver, how, every",
     [
-        ("raw r+", "posix", "kill", 7),
-        ("raw w", "subfiling", "fail", 23),
+        ("raw r+", "posix", "kill", 9),
+        pytest.param("raw w", "subfiling", "fail", 5, marks=slow),
         *(pytest.param(f"raw {mode}", "posix", "kill", 1, marks=slow) for mode in ("r+", "w", "x")),
         pytest.param("raw w", "posix", "fail", 1, marks=slow),
         pytest.param("hdf5 earliest", "posix", "kill", 1, marks=slow),

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+from functools import cache
 
 import pytest
 from helpers import ROOT
@@ -36,7 +37,12 @@ def inside(name, package):
     return f"{name}.".startswith(f"{package}.")
 
 
+@cache
 def names_used(module, text=None):
+    return set(_names_used(module, text))
+
+
+def _names_used(module, text):
     """Every dotted name that it imports, or reaches through `vfd.` or `h5py.`."""
     path = SOURCES[module]
     package = module.split(".")[: None if path.name == "__init__.py" else -1]
@@ -52,7 +58,9 @@ def names_used(module, text=None):
 
 
 def innermost(name, candidates):
-    return max((found for found in candidates if inside(name, found)), key=len, default=None)
+    while name and name not in candidates:
+        name = name.rpartition(".")[0]
+    return name or None
 
 
 def is_private(name):
@@ -80,7 +88,7 @@ def test_imports_go_one_way():
 
 def test_there_is_no_cycle():
     graph = {
-        module: {innermost(name, SOURCES) for name in names_used(module)} - {None, module}
+        module: {innermost(name, SOURCES) for name in names_used(module, None)} - {None, module}
         for module in SOURCES
     }
     graphlib.TopologicalSorter(graph).prepare()

@@ -4,22 +4,22 @@ import argparse
 
 import vfd
 
-from .common import AddParser, add_options, reader_of
-
-_ABOUT = "roll a file back to its last commit, after its journalled writer has died"
+from .common import AddParser, add_command, add_options, on_all_ranks, reader_of
 
 
 def add_to(add_parser: AddParser) -> None:
-    parser = add_parser(
-        "recover", help=_ABOUT, description=_ABOUT, epilog="example: vfd recover results.h5"
-    )
+    text = "roll a file back to its last commit, after its journalled writer has died"
+    parser = add_command(add_parser, "recover", text, "vfd recover results.h5", parallel=True)
     parser.add_argument("path", help="the file, or its journal")
     parser.add_argument("--driver", help="default: the one that recognises the file")
     add_options(parser)
-    parser.set_defaults(run=recover)
+    parser.set_defaults(run=on_all_ranks(recover))
 
 
-def recover(given: argparse.Namespace) -> None:
+def recover(given: argparse.Namespace, team: vfd.Team) -> None:
     path = given.path.removesuffix(".vfd-journal")
-    found = vfd.recover(path, driver=reader_of(path, given.driver, given.option))
-    print(f"{path}: {'rolled back to its last commit' if found else 'no journal; nothing to do'}")
+    driver = reader_of(path, given.driver, given.option, team)
+    found = vfd.recover(path, driver=driver, comm=team.comm)
+    if team.rank == 0:
+        outcome = "rolled back to its last commit" if found else "no journal, so nothing to do"
+        print(f"{path}: {outcome}")

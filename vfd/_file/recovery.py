@@ -30,7 +30,7 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
         if team.rank == 0 and (log := Log.open(file, "r+")):
             cleanup.callback(log.close)
             log.claim()
-            if is_about(log, status := log.status(), os.stat(file).st_ino):
+            if is_about(log, status := log.status(), os.stat(file)):
                 plan = log, status, survey(log, status)
                 require_sound(*plan)
         return log is not None, plan is not None

@@ -106,13 +106,13 @@ class JournalReader(Handle):
         """On rank 0. None if things changed while it looked."""
         before = os.fstat(self._fd)
         with Log.open(self._file) or nullcontext() as log:
-            if log and is_about(log, status := log.status(), before.st_ino):
+            if log and is_about(log, status := log.status(), before):
                 if checking and not log.has_a_writer() and not self._matches(log):
                     return None
                 return Position(log.header.identity, status.commit, status.size, status.resume)
         size = self._inner.size()
         with Log.open(self._file) or nullcontext() as log:
-            if log and is_about(log, log.status(), before.st_ino):
+            if log and is_about(log, log.status(), before):
                 return None
         return Position(0, before.st_mtime_ns, size)
 

@@ -41,10 +41,11 @@ class Overwhelmed(Behind):
     """There are more records since its commit than it is willing to keep."""
 
 
-def is_about(log: Log, status: Status, inode: int) -> bool:
+def is_about(log: Log, status: Status, file: os.stat_result) -> bool:
     """False for a log whose writer has ended, or whose file has not arrived yet."""
     if status.state == State.PENDING:
-        return log.header.inode == inode
+        # Inodes are used again, so that alone could name the old file's copy.
+        return (file.st_ino, file.st_mtime_ns) == (log.header.inode, log.header.stamp)
     return status.state == State.ACTIVE or (status.stamp == NO_STAMP and status.commit >= 0)
 
 
