@@ -1,15 +1,12 @@
-"""`vfd.h5.File`: opening, flushing and closing."""
+"""`vfd.h5.File`."""
 
 from __future__ import annotations
 
 import io
 import os
 import warnings
-import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
-from functools import cache, partial
+from contextlib import AbstractContextManager
+from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal
 
@@ -19,24 +16,15 @@ import vfd
 
 from ._bridge import callbacks, private
 from ._bridge.guard import call
-from ._bridge.types import Anything, PropertyList
-from ._parallel import classes as parallel_classes
-from ._parallel import group as parallel_group
-from ._parallel.session import ParallelSession
-from ._parallel.store import ParallelStore
-from ._serial import classes, sharing
+from ._bridge.types import Anything
+from ._opening import close_ids, open_file, start_with_h5py
 from ._serial.group import Group
 from ._serial.options import Journal, Options, refuse_swmr
-from ._serial.session import Session, guarded, open_for_hdf5
-from ._serial.store import Ending, MemberSizeError, Store
+from ._serial.session import guarded
+from ._serial.store import Ending, Store
 
 if TYPE_CHECKING:
     from mpi4py import MPI
-
-# Opens the file in HDF5, given the mode and a function that adapts an access list to our driver.
-Starter = Callable[[str, Callable[[PropertyList], None]], None]
-
-h5py.register_driver("vfd", lambda access_list, configure: configure(access_list))
 
 
 class File(Group, h5py.File):
@@ -88,79 +76,8 @@ class File(Group, h5py.File):
         differing: Literal["raise", "first"] = "raise",
         **keywords: Anything,
     ) -> None:
-        self._open(Options(path, mode, driver, comm, staged, journal, differing, keywords))
-
-    # Opening
-
-    def _open(self, options: Options, starter: Starter | None = None) -> None:
-        self._given_class: type = type(self)
-        with vfd.together(options.comm) as team:
-            options.check(team)
-        as_family = getattr(options.driver, "name", None) == "family"
-        with private.phil:
-            while True:
-                try:
-                    self._open_once(options, starter, team.size > 1, as_family)
-                    return
-                except MemberSizeError as error:
-                    options.driver = replace(options.driver, member_size=error.member_size)
-                except OSError as error:
-                    # A copy of a family, in one file or another driver, still says what it was.
-                    if as_family or "family driver should be used" not in str(error):
-                        raise
-                    as_family = True
-
-    def _open_once(
-        self, options: Options, starter: Starter | None, has_ranks: bool, as_family: bool
-    ) -> None:
-        shared = options.comm is None and not (options.staged or options.journal)
-        mode, writing = options.mode, options.mode != "r"
-        store = sharing.find(options.path, options.driver, writing=writing) if shared else None
-        is_new = store is None
-        if store is None:
-            store = call(None, _new_store, options, has_ranks and writing, shared)
-            mode = "w" if writing and not store.eof and mode != "r+" else mode
-        session = self.vfd_session = self._new_session(store, options)
-
-        def configure(access_list: PropertyList) -> None:
-            callbacks.use_on(access_list, open_for_hdf5, as_family=as_family)
-            store.configure(access_list)
-
-        try:
-            with store.file.team.step("opening the HDF5 file"):
-                if is_new and writing and store.eof:
-                    store.check_superblock()
-                call(session, starter or self._start, mode, configure)
-            call(session, store.opened, self.id)
-        except BaseException as error:
-            with suppress(Exception):
-                session.close(self._close_ids, Ending(vfd.File.abort, error))
-            raise
-        session.configure = configure
-        session.file = weakref.ref(self)
-        session.opened()
-
-    def _new_session(self, store: Store, options: Options) -> Session:
-        parallel = isinstance(store, ParallelStore)
-        self.__class__ = _class_when_open(self._given_class, parallel)
-        ours = {h5py.File: _class_when_open(_our_class(options), parallel)}
-        if isinstance(store, ParallelStore):
-            return ParallelSession(store, options, parallel_classes.CLASSES | ours)
-        return Session(store, options, classes.CLASSES | ours)
-
-    def _start(self, mode: str, configure: Callable[[PropertyList], None]) -> None:
-        options = self.vfd_session.options
-        keywords = dict(options.keywords)
-        # Where opening fails, h5py's own mode a would go on to create.
-        user_block = keywords.pop("userblock_size", None) if mode == "a" else None
-        mode = "r+" if mode == "a" else mode
-        h5py.File.__init__(self, options.path, mode, "vfd", configure=configure, **keywords)
-        if user_block not in (None, self.userblock_size):
-            raise ValueError(f"the file's user block has {self.userblock_size} bytes")
-
-    def _close_ids(self) -> None:
-        if private.has_id(self):
-            h5py.File.close(self)
+        options = Options(path, mode, driver, comm, staged, journal, differing, keywords)
+        open_file(self, File, options)
 
     def __reduce__(self) -> tuple[Anything, ...]:
         session, options = self.vfd_session, self.vfd_session.options
@@ -253,8 +170,7 @@ class File(Group, h5py.File):
                 raise ValueError("the file is closed")
             if not call(session, session.store.file.refresh):
                 return False
-            call(session, session.restart, partial(self._start, "r", session.configure))
-            session.file = weakref.ref(self)
+            call(session, session.restart, partial(start_with_h5py, self, "r"))
             return True
 
     # Closing
@@ -297,64 +213,6 @@ class File(Group, h5py.File):
         session = self.vfd_session
         with private.phil:
             if self.id and session.owns(self.id):
-                session.close(self._close_ids, ending)
+                session.close(partial(close_ids, self), ending)
             elif self.id:
-                call(session, self._close_ids)
-
-
-class _AsParallelBuild(File):
-    """What differs for a program that believes it has a parallel build of h5py."""
-
-    @property
-    def driver(self) -> str:
-        return "mpio"
-
-    @property
-    def atomic(self) -> bool:
-        return self.vfd_session.options.atomic
-
-    @atomic.setter
-    def atomic(self, value: bool) -> None:
-        self.vfd_session.options.atomic = bool(value)
-
-    def flush(self, *, sync: bool = True) -> None:
-        super().flush(sync=sync)
-
-
-_AsParallelBuild.__name__ = "File"
-
-
-def _our_class(options: Options) -> type:
-    return _AsParallelBuild if options.as_parallel_build else File
-
-
-def open_as_ours(file: Anything, options: Options, starter: Starter | None = None) -> None:
-    """Open a new object of h5py's class, or of a program's subclass of that, as one of ours."""
-    given: type = type(file)
-    ours = _our_class(options)
-    file.__class__ = ours if given is h5py.File else _combined(given, ours)
-    file._open(options, starter)
-
-
-@cache
-def _combined(first: type, second: type) -> type:
-    return private.StandsIn(first.__name__, (first, second), {"__module__": first.__module__})
-
-
-@cache
-def _class_when_open(given: type, parallel: bool) -> type:
-    kind = _combined(given, parallel_group.Group) if parallel else given
-    return private.stand_in(kind, h5py.File) if given in (File, _AsParallelBuild) else kind
-
-
-def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
-    file = options.open()
-    try:
-        store = ParallelStore(file) if parallel else Store(file)
-    except BaseException:
-        file.abort()
-        raise
-    sharing.remember(store, shared=shared)
-    if options.is_temporary:
-        store.after_close.append(partial(vfd.delete, options.path, driver=options.driver))
-    return store
+                call(session, close_ids, self)

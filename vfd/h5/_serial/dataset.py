@@ -26,7 +26,7 @@ from .session import guarded, unopened_source
 @guarding(h5py.Dataset, but=("__getitem__",))
 class Dataset(InAFile, h5py.Dataset):
     # False if we have just created it as a contiguous one. Asking HDF5 takes long.
-    _may_be_chunked = True
+    vfd_may_be_chunked = True
     _direct: ContiguousArray | ChunkedArray | None = None
 
     @property
@@ -115,7 +115,7 @@ class Dataset(InAFile, h5py.Dataset):
             size = prod(shape or ()) * dtype.itemsize
             if size == identifier.get_storage_size() and addr + size <= store.eoa:
                 self._direct = ContiguousArray(store, addr, shape, dtype)
-        elif self._may_be_chunked and self.chunks is not None:
+        elif self.vfd_may_be_chunked and self.chunks is not None:
             created = private.creation_list(self)
             if not leaves_edges_unfiltered(created):
                 self._direct = ChunkedArray(store, identifier, created, dtype)
@@ -154,7 +154,7 @@ class Dataset(InAFile, h5py.Dataset):
         if not self._may_write_directly() or (dtype := self._plain_dtype) is None:
             return False
         direct, identifier = self._direct_array(), private.id_of(self)
-        if direct is None and self._may_be_chunked:
+        if direct is None and self.vfd_may_be_chunked:
             return False
         shape = identifier.shape if direct is None else direct.shape
         box = None if shape is None else box_of(key, shape)
@@ -213,11 +213,6 @@ class Dataset(InAFile, h5py.Dataset):
 
 
 Dataset.append = guarded(Dataset.append)  # type: ignore[method-assign]
-
-
-def known_as_contiguous(dataset: Dataset) -> Dataset:
-    dataset._may_be_chunked = False  # noqa: SLF001
-    return dataset
 
 
 def _as_h5py_gives(values: Array, key: Anything) -> Anything:

@@ -11,7 +11,6 @@ from h5py import h5d, h5p
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
-from .dataset import known_as_contiguous
 from .objects import InAFile, guarding
 from .session import guarded
 
@@ -40,7 +39,8 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
     ) -> H5Object:
         if not keywords:
             created = self.vfd_session.adopt(super().create_dataset(name, shape, dtype, data))
-            return known_as_contiguous(created)
+            created.vfd_may_be_chunked = False
+            return created
         if not any(keywords.get(key) for key in ("chunks", "maxshape", *FILTER_KEYWORDS)):
             return super().create_dataset(name, shape, dtype, data, **keywords)
         # Data that is assigned afterwards can go through the chunk engine.

@@ -1,0 +1,51 @@
+"""What `install` was given, and how a file with `driver="mpio"` is opened by that."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import vfd
+
+from .._bridge.types import Anything
+from .._file import File
+from .._serial.options import Journal, Options
+
+
+@dataclass
+class Settings:
+    driver: vfd.Driver | None = None
+    journal: Journal = False
+    is_installed: bool = False
+
+
+settings = Settings()
+
+
+class MpioFile(File):
+    """What differs for a program that believes it has a parallel build of h5py."""
+
+    @property
+    def driver(self) -> str:
+        return "mpio"
+
+    @property
+    def atomic(self) -> bool:
+        return self.vfd_session.options.atomic
+
+    @atomic.setter
+    def atomic(self, value: bool) -> None:
+        self.vfd_session.options.atomic = bool(value)
+
+    def flush(self, *, sync: bool = True) -> None:
+        super().flush(sync=sync)
+
+
+def parallel_options(
+    path: Anything, mode: str, comm: Anything, info: Anything, keywords: dict[str, Anything]
+) -> Options:
+    driver, journal = settings.driver, False if mode == "r" else settings.journal
+    if info and (driver is None or driver == vfd.get_driver("mpio")):
+        driver = vfd.get_driver("mpio", hints=info)
+    return Options(
+        path, mode, driver, comm, False, journal, "first", keywords, as_parallel_build=True
+    )

@@ -1,0 +1,135 @@
+"""Opening an HDF5 file: its `vfd.File`, its store and its session, and then HDF5 on top."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+
+import h5py
+
+import vfd
+
+from ._bridge import callbacks, private
+from ._bridge.guard import call
+from ._bridge.types import H5Object, PropertyList
+from ._parallel import classes as parallel_classes
+from ._parallel import group as parallel_group
+from ._parallel.session import ParallelSession
+from ._parallel.store import ParallelStore
+from ._serial import classes, sharing
+from ._serial.options import Options
+from ._serial.session import Session, open_for_hdf5
+from ._serial.store import Ending, MemberSizeError, Store
+
+# Has HDF5 open a file object, in a mode. The object's session configures the access list.
+Starter = Callable[[H5Object, str], None]
+
+h5py.register_driver("vfd", lambda access_list, configure: configure(access_list))
+
+
+def start_with_h5py(file: H5Object, mode: str) -> None:
+    session = file.vfd_session
+    path, keywords = session.options.path, dict(session.options.keywords)
+    # Where opening fails, h5py's own mode a would go on to create.
+    user_block = keywords.pop("userblock_size", None) if mode == "a" else None
+    mode = "r+" if mode == "a" else mode
+    h5py.File.__init__(file, path, mode, "vfd", configure=session.configure, **keywords)
+    if user_block not in (None, file.userblock_size):
+        raise ValueError(f"the file's user block has {file.userblock_size} bytes")
+
+
+def close_ids(file: H5Object) -> None:
+    if private.has_id(file):
+        h5py.File.close(file)
+
+
+def open_file(
+    file: H5Object, base: type, options: Options, starter: Starter = start_with_h5py
+) -> None:
+    """`file` is a new object of our class `base`, of h5py's class, or of a subclass of either."""
+    with vfd.together(options.comm) as team:
+        options.check(team)
+    parallel = team.size > 1 and options.mode != "r"
+    given: type = type(file)
+    file.__class__ = _class_when_open(given, base, parallel)
+    ours = parallel_classes.CLASSES if parallel else classes.CLASSES
+    ours = ours | {h5py.File: _class_when_open(base, base, parallel)}
+    as_family = getattr(options.driver, "name", None) == "family"
+    with private.phil:
+        while True:
+            try:
+                return _try_opening(file, options, ours, starter, parallel, as_family)
+            except MemberSizeError as error:
+                options.driver = replace(options.driver, member_size=error.member_size)
+            except OSError as error:
+                # A copy of a family, in one file or on another driver, still says what it was.
+                if as_family or "family driver should be used" not in str(error):
+                    raise
+                as_family = True
+
+
+def _try_opening(
+    file: H5Object,
+    options: Options,
+    ours: dict[type, type],
+    starter: Starter,
+    parallel: bool,
+    as_family: bool,
+) -> None:
+    mode, writing = options.mode, options.mode != "r"
+    shared = options.comm is None and not (options.staged or options.journal)
+    found = sharing.find(options.path, options.driver, writing=writing) if shared else None
+    store = found or call(None, _new_store, options, parallel, shared)
+    if found is None and mode in ("a", "x", "w-") and not store.eof:
+        mode = "w"  # The file is ours, and empty.
+    if isinstance(store, ParallelStore):
+        session: Session = ParallelSession(store, options, ours)
+    else:
+        session = Session(store, options, ours)
+
+    def configure(access_list: PropertyList) -> None:
+        callbacks.use_on(access_list, open_for_hdf5, as_family=as_family)
+        store.configure(access_list)
+
+    file.vfd_session, session.configure = session, configure
+    try:
+        with store.file.team.step("opening the HDF5 file"):
+            if found is None and writing and store.eof:
+                store.check_superblock()
+            call(session, starter, file, mode)
+        call(session, store.opened, file.id)
+    except BaseException as error:
+        with suppress(Exception):
+            session.close(partial(close_ids, file), Ending(vfd.File.abort, error))
+        raise
+    session.file = weakref.ref(file)
+    session.opened()
+
+
+def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
+    file = options.open()
+    try:
+        store = ParallelStore(file) if parallel else Store(file)
+    except BaseException:
+        file.abort()
+        raise
+    sharing.remember(store, shared=shared)
+    if options.is_temporary:
+        store.after_close.append(partial(vfd.delete, options.path, driver=options.driver))
+    return store
+
+
+@cache
+def _class_when_open(given: type, base: type, parallel: bool) -> type:
+    """A program's own subclass comes first, so that its methods still override ours."""
+    is_a_subclass = given is not base and given is not h5py.File
+    bases = [given] if is_a_subclass else []
+    bases += [] if is_a_subclass and issubclass(given, base) else [base]
+    bases += [parallel_group.Group] if parallel else []
+    kind = bases[0]
+    if len(bases) > 1:
+        kind = private.StandsIn(kind.__name__, tuple(bases), {"__module__": kind.__module__})
+    return kind if is_a_subclass else private.stand_in(kind, h5py.File)
