@@ -351,3 +351,14 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
                 assert_array_equal(file["d"][:, comm.rank :: 3], values[:, comm.rank :: 3])
     together = (folder / "f.h5.log").read_text().count('"transfer": "collective"')
     assert together == (6 if readers == 3 else 0)
+
+
+@mpi(2)
+def test_a_write_of_no_field_changes_nothing(comm, folder):
+    """For a nested field, h5py builds a memory type with no members."""
+    kind = np.dtype([("a", "i4"), ("c", [("x", "u1"), ("y", "c8")])], align=True)
+    with create(comm, folder) as file:
+        dataset = file.create_dataset("x", (4,), kind, compression="gzip")
+        with dataset.collective:
+            dataset[:, "c"] = np.ones(4, kind["c"])
+        assert not dataset["a"].any()

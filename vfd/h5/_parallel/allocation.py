@@ -57,11 +57,16 @@ def unallocated_datasets(location: ObjectId, path: bytes) -> list[bytes]:
     return found
 
 
+def is_early(created: PropertyList) -> bool:
+    """Whether HDF5 gives the dataset all its space, also when it grows."""
+    return bool(created.get_alloc_time() == h5d.ALLOC_TIME_EARLY)
+
+
 def _has_no_space(dataset: DatasetId) -> bool:
     if dataset.get_offset() is not None and dataset.get_storage_size():
         return False
     created = dataset.get_create_plist()
-    if created.get_nfilters() or created.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
+    if created.get_nfilters() or is_early(created):
         return False
     in_this_file = created.get_layout() != h5d.VIRTUAL and not created.get_external_count()
     return in_this_file and dataset.get_space_status() == h5d.SPACE_STATUS_NOT_ALLOCATED
@@ -69,7 +74,7 @@ def _has_no_space(dataset: DatasetId) -> bool:
 
 def has_all_its_space(dataset: DatasetId, created: PropertyList) -> bool:
     """For an unfiltered dataset. Counting its chunks takes long, so the caller keeps the answer."""
-    if created.get_alloc_time() == h5d.ALLOC_TIME_EARLY:
+    if is_early(created):
         return True
     if created.get_layout() != h5d.CHUNKED:
         return bool(dataset.get_storage_size() or not prod(dataset.shape or (0,)))

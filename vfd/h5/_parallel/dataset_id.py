@@ -124,7 +124,7 @@ class DatasetID(h5d.DatasetID):
             transfer = Transfer(self, mspace, fspace, arr_obj, mtype)
             if way is Way.OWNERS:
                 self._require_a_block()
-            if not transfer.count:
+            if transfer.is_empty:
                 return
             if way is Way.OWNERS:
                 blocks.drafts(self.address).add(transfer)
@@ -262,7 +262,7 @@ class DatasetID(h5d.DatasetID):
 
     def _grow(self, grow: Callable[[], None], old: tuple[int, ...]) -> None:
         store, created, way = self.vfd_session.store, self.created, self.way
-        early = created.get_alloc_time() == h5d.ALLOC_TIME_EARLY
+        early = self.address in store.created_early or allocation.is_early(created)
         if not (early or way is Way.OWN):
             with store.held(strings=False):
                 grow()

@@ -10,6 +10,9 @@ from .._bridge.format import comparable, marked_closed
 from .._serial.overlay import Overlay
 from .._serial.store import Store
 
+# So few are written sooner one by one than as a vector.
+_FEW_BLOCKS = 8
+
 
 def add_to_digest(store: Store) -> None:
     store.overlay.evict(store.eoa, vfd.MAX_ADDRESS)
@@ -23,22 +26,27 @@ def write_out(store: Store) -> None:
     New space goes first, so that a full disk is met before anything old is overwritten.
     """
     file, blocks = store.file, [(addr, marked_closed(block)) for addr, block in store.overlay]
-    file.set_eoa(store.eoa)
-    _write(file, "new", [(addr, block) for addr, block in blocks if addr >= store.eof])
-    if store.eoa > store.eof:
+    shrinks = store.eoa < file.eoa
+    with file.team.step("writing metadata"):
+        if file.team.rank == 0:
+            _write(file, [(addr, block) for addr, block in blocks if addr >= store.eof])
+            if store.eoa > store.eof and file.eof < store.eoa:
+                file.write(
+                    store.eoa - 1, b"\0"
+                )  # HDF5 refuses a file that is shorter than it says.
+            _write(file, [(addr, block) for addr, block in blocks if addr < store.eof])
+    if shrinks:
+        file.set_eoa(store.eoa)
         file.truncate()
-    _write(file, "changed", [(addr, block) for addr, block in blocks if addr < store.eof])
-    if store.eoa <= store.eof:
-        file.truncate()  # Also where the size stays, since own writes may lie beyond it.
     for addr, block in blocks:
         store.metadata.update(addr, block)
     store.overlay, store.eof = Overlay(), store.eoa
 
 
-def _write(file: vfd.File, which: str, blocks: list[tuple[int, bytes]]) -> None:
-    if not blocks:
+def _write(file: vfd.File, blocks: list[tuple[int, bytes]]) -> None:
+    if len(blocks) > _FEW_BLOCKS:
+        addrs, data = zip(*blocks, strict=True)
+        file.write_vector(vfd.Vector(addrs, [*map(len, data)], b"".join(data)).joined())
         return
-    with file.team.step(f"writing {which} metadata"):
-        if file.team.rank == 0:
-            addrs, data = zip(*blocks, strict=True)
-            file.write_vector(vfd.Vector(addrs, [*map(len, data)], b"".join(data)).joined())
+    for addr, block in blocks:
+        file.write(addr, block)

@@ -48,6 +48,8 @@ class ParallelStore(Store):
         self.lost: Exception | None = None
         # By the address of an unfiltered dataset: whether it has all its space.
         self.allocated: dict[int, bool] = {}
+        # Those that we created with early allocation. HDF5 tells that only of a stored dataset.
+        self.created_early: set[int] = set()
         # Narrows a rank's own write to the bytes of some fields, while it is set.
         self.narrow: Callable[[Sequence[vfd.Pieces]], Sequence[vfd.Pieces]] | None = None
         self._replicated = Replicated(self, self.steps)
@@ -251,7 +253,8 @@ class ParallelStore(Store):
             if self.deleted:
                 with self.writes(Writes.HELD):
                     self.deleted.free_unused()
-                self.allocated.clear()
+                self.allocated.clear()  # Their addresses may be used again.
+                self.created_early.clear()
             self.compare(name)
         finally:
             self._may_shrink = False

@@ -34,6 +34,11 @@ class Transfer:
         if self.in_file.shape != dataset.shape or not self.in_file.select_valid():
             raise ValueError(f"the selection does not fit the dataset's shape, {dataset.shape}")
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no elements, or no field that the dataset has."""
+        return not self.count or (self.fields is not None and not self.fields.any())
+
     def elements(self) -> Array:
         """The selected elements in their order, along axis 0."""
         array, size = self._array.reshape(-1), self.kind.get_size()
