@@ -124,7 +124,7 @@ class DatasetID(h5d.DatasetID):
             transfer = Transfer(self, mspace, fspace, arr_obj, mtype)
             if way is Way.OWNERS:
                 self._require_a_block()
-            if transfer.is_empty:
+            if transfer.changes_nothing():
                 return
             if way is Way.OWNERS:
                 blocks.drafts(self.address).add(transfer)

@@ -11,6 +11,7 @@ from h5py import h5s, h5t
 import vfd
 
 from .._bridge import spaces
+from .._bridge.scratch import scratch_dataset
 from .._bridge.types import Array, Bytes, DatasetId, Integers, SpaceId, TypeId
 
 
@@ -34,10 +35,13 @@ class Transfer:
         if self.in_file.shape != dataset.shape or not self.in_file.select_valid():
             raise ValueError(f"the selection does not fit the dataset's shape, {dataset.shape}")
 
-    @property
-    def is_empty(self) -> bool:
+    def changes_nothing(self) -> bool:
         """Whether it has no elements, or no field that the dataset has."""
-        return not self.count or (self.fields is not None and not self.fields.any())
+        if not self.count or self.fields is None or self.fields.any():
+            return not self.count
+        # For some types h5py refuses that.
+        scratch_dataset(self.stored, (1,), (1,)).write(h5s.ALL, h5s.ALL, self._array, self.kind)
+        return True
 
     def elements(self) -> Array:
         """The selected elements in their order, along axis 0."""
