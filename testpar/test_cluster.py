@@ -68,6 +68,17 @@ def test_any_order_and_placement_of_the_hosts_opens_the_set(cluster):
     """
     job(cluster, "h4 h3 h3 h1 h2", code)
     job(cluster, "h2 h3 h1", "holds(1)")
+    for host in "h1", "h2":  # Each then has a file with the name of the other's subfile.
+        for file in cluster.disk(host).iterdir():
+            shutil.copy(file, cluster.disk("h3"))
+    code = """
+        direct = vfd.get_driver("subfiling", independent="direct")
+        with vfd.open("f", "r+", driver=direct, comm=comm) as file:
+            file.write(comm.rank * 75_000, noise(SIZE, 2)[comm.rank * 75_000 :][:75_000])
+        holds(2)
+        holds(2, direct)
+    """
+    job(cluster, "h1 h2 h3 h3", code)
     with pytest.raises(vfd.DamagedError, match=r"hosts h1, h2, h3.*--parallel"):
         vfd.open(cluster.shared / "f")
 

@@ -29,6 +29,11 @@ class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
 
 
 @pytest.mark.slow
+class TestDirectSubfiles(Conformance):
+    driver, ranks = striped(concentrators=2, independent="direct"), (3,)
+
+
+@pytest.mark.slow
 class TestOneSubfile(Conformance):
     driver, ranks = striped(subfile_count=1), (1, 2, 3, 4)
 

@@ -1,5 +1,6 @@
 """Raw files on several ranks: what the conformance suite cannot see from outside a driver."""
 
+import ctypes
 import errno
 import gc
 import os
@@ -97,6 +98,41 @@ def test_two_concentrators_ask_each_other_at_once(comm, folder):
             data = noise(size, 2 * turn + comm.rank)
             file.write(theirs, data)
             assert file.read(theirs, size) == data
+
+
+@mpi(2)
+@each("apart", [False, True])
+def test_direct_transfers_do_not_need_the_concentrators_interpreter(comm, folder, apart):
+    library = vfd.load_mpi()
+    barrier = ctypes.PyDLL(library.__file__).MPI_Barrier  # It waits with the GIL held.
+    barrier.argtypes = [ctypes.c_void_p]
+    path, data = folder / "run" / "f", noise(9000)
+    path.parent.mkdir(exist_ok=True)
+    driver = striped(independent=" Direct", subfile_dir=folder / "scratch" if apart else None)
+    for mode in "w", "r+", "r":
+        with vfd.open(path, mode, driver=driver, comm=comm) as file:
+            file.set_eoa(9000)
+            if comm.rank == 1:
+                time.sleep(0.05)
+                if mode != "r":
+                    file.write(0, data)
+                assert (file.read(0, 9000), file.read(7, 2), file.eof) == (data, data[7:9], 9000)
+            barrier(library._handleof(comm))
+    assert get(path) == data
+
+
+@mpi(3)
+def test_direct_writes_leave_each_others_gaps_alone(comm, folder):
+    whole = np.arange(3 * 3000)
+    driver = striped(stripe_size="8K", independent="direct")
+    with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
+        file.allocate(whole.nbytes)
+        for turn in range(5):
+            mine = vfd.Selection(len(whole))[comm.rank :: 3]
+            file.write_selection(vfd.Part(0, mine, whole[comm.rank :: 3] + turn))
+            comm.Barrier()
+            assert file.read(0, whole.nbytes) == (whole + turn).tobytes()
+            comm.Barrier()
 
 
 @mpi(4)

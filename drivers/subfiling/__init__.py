@@ -55,6 +55,10 @@ class SubfilingDriver(Settings):
         The folder of the config, which all nodes must share. The default is the stub's.
     tuning : vfd.kit.Tuning or str, optional
         The thresholds of the messages, the exchange and the sieve, such as "message_size=16M".
+    independent : {"concentrators", "direct"}, optional
+        Who carries out independent transfers. By default the concentrators do, and so need their
+        ranks' interpreters. With "direct", a rank that can safely open a subfile uses it itself.
+        Choose that if compiled code makes blocking MPI calls without releasing the GIL.
 
     Examples
     --------
@@ -89,7 +93,8 @@ class SubfilingDriver(Settings):
         team, settings = request.team, self.with_variables(writing=request.mode != "r")
         creating, tuning = request.mode in ("w", "x"), self.tuning or vfd.kit.Tuning()
         shape = (settings.stripe_size, settings.subfile_count) if creating else None
-        team.same("subfiling with", (shape, settings.placement(), self.tuning))
+        direct = self.independent == "direct"
+        team.same("subfiling with", (shape, settings.placement(), self.tuning, direct))
         ranks = hosts.concentrators(team, settings.placement())
         opener = Opener(request, self.finder(), ranks, tuning)
         if creating:
@@ -98,7 +103,7 @@ class SubfilingDriver(Settings):
             opened = opener.create(geometry, settings.config_dir, settings.subfile_dir)
         else:
             opened = opener.reopen(always_tagged=self._drains)
-        return SubfilingHandle(request, opened, tuning, settings.threads or 4, self._drains)
+        return SubfilingHandle(request, opened, tuning, settings.threads or 4, direct, self._drains)
 
     # The set's files
 

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 _REQUEST_TAG = 0
 _TAG_PAIRS = 32767 // 2  # Every MPI library has tags up to 32767.
 
-Operation = Literal["read", "write", "reach"]
+# "write exactly" never rewrites the gaps between pieces, and "reach" asks for the logical size.
+Operation = Literal["read", "write", "write exactly", "reach"]
+_WRITES = ("write", "write exactly")
 
 
 class _Header(NamedTuple):
@@ -58,9 +60,9 @@ class RemoteRequest:
         self._bulk = [comm.Irecv(parcel.data, rank, reply_tag)] if self._reading else []
         self._answer = comm.irecv(source=rank, tag=reply_tag)
         inline = None
-        if operation == "write" and self._large:
+        if operation in _WRITES and self._large:
             self._bulk.append(comm.Isend(parcel.pack(), rank, data_tag))
-        elif operation == "write":
+        elif operation in _WRITES:
             inline = parcel.pack().tobytes()
         layout = parcel.layout()
         header = _Header(operation, comm.rank, data_tag, reply_tag, subfiles, layout, inline)
@@ -123,7 +125,7 @@ class Concentrator:
         parcel = vfd.kit.Parcel(header.layout)
         if header.inline is not None:
             parcel.data[:] = np.frombuffer(header.inline, np.uint8)
-        elif header.operation == "write":
+        elif header.operation in _WRITES:
             self._comm.Recv(parcel.data, header.sender, header.data_tag)
         answer: Any = 0
         try:
@@ -143,5 +145,8 @@ class Concentrator:
 def perform(subfiles: Subfiles, operation: Operation, routed: Routed) -> int:
     if operation == "reach":
         return subfiles.reach()
-    (subfiles.read if operation == "read" else subfiles.write)(routed)
+    if operation == "read":
+        subfiles.read(routed)
+    else:
+        subfiles.write(routed, spare_gaps=operation == "write exactly")
     return 0

@@ -11,12 +11,16 @@ import vfd
 import vfd.kit
 
 from .concentrator import Concentrator, Operation, RemoteRequest, perform
+from .direct import DirectAccess
 from .draining import drain
 from .geometry import Request, Routed
 from .opening import OpenSet
+from .subfiles import Subfiles
 
 # How many portions of one call are under way at once.
 _IN_FLIGHT = 4
+# In place of a concentrator's rank: this rank does the I/O on another's subfile itself.
+_DIRECT = -1
 
 
 class SubfilingHandle(vfd.Handle):
@@ -28,6 +32,7 @@ class SubfilingHandle(vfd.Handle):
         opened: OpenSet,
         tuning: vfd.kit.Tuning,
         workers: int,
+        direct: bool,
         drains: bool,
     ) -> None:
         self._team, self._tuning, self._drains = request.team, tuning, drains
@@ -35,10 +40,14 @@ class SubfilingHandle(vfd.Handle):
         self._ledger, self._own, self._owners = opened
         self._geometry = self._ledger.config.geometry
         self._numbers = itertools.count()
+        self._direct: DirectAccess | None = None
         team = self._team
         with ExitStack() as cleanup:
             cleanup.callback(self._own.close)
             if team.comm is not None and team.size > 1:
+                if direct:
+                    self._direct = DirectAccess(team, self._ledger.config, self._own)
+                    cleanup.callback(self._direct.subfiles.close)
                 self._comm = team.comm.Dup()
                 cleanup.callback(self._comm.Free)
                 with team.step("subfiling: the threads"):
@@ -49,24 +58,29 @@ class SubfilingHandle(vfd.Handle):
     # Transfers
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
-        if place := self._own_place(addr, len(buffer)):
-            self._own.read_one(*place, buffer)
+        index, offset = self._geometry.place(addr)
+        if local := self._is_in_one_stripe(addr, len(buffer)) and self._at_hand(index):
+            local.read_one(index, offset, buffer)
         else:
-            self.read_vector(vfd.Vector([addr], len(buffer), buffer), context)
+            self.read_vector(vfd.Vector([addr], len(buffer), buffer), vfd.Context())
         return len(buffer)
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
-        if place := self._own_place(addr, len(data)):
-            self._own.write_one(*place, data)
+        index, offset = self._geometry.place(addr)
+        if local := self._is_in_one_stripe(addr, len(data)) and self._at_hand(index):
+            local.write_one(index, offset, data)
         else:
-            self.write_vector(vfd.Vector([addr], len(data), data), context)
+            self.write_vector(vfd.Vector([addr], len(data), data), vfd.Context())
         return len(data)
 
-    def _own_place(self, addr: int, size: int) -> tuple[int, int] | None:
-        """Where a piece lies, if that is within one stripe of this rank's own subfiles."""
-        subfile, offset = self._geometry.place(addr)
-        inside = addr % self._geometry.stripe_size + size <= self._geometry.stripe_size
-        return (subfile, offset) if inside and self._owners[subfile] == self._team.rank else None
+    def _is_in_one_stripe(self, addr: int, size: int) -> bool:
+        return addr % self._geometry.stripe_size + size <= self._geometry.stripe_size
+
+    def _at_hand(self, index: int) -> Subfiles | None:
+        """What gives this rank a subfile with no message, in an independent call."""
+        if self._owners[index] == self._team.rank:
+            return self._own
+        return self._direct.subfiles if self._direct and self._direct.reaches(index) else None
 
     def read_vector(self, request: vfd.Vector, context: vfd.Context) -> None:
         self.read_selection([request] if request.count else [], context)
@@ -81,11 +95,16 @@ class SubfilingHandle(vfd.Handle):
         self._transfer("write", request, context)
 
     def _transfer(self, operation: Operation, request: Request, context: vfd.Context) -> None:
-        def move(pieces: Request) -> None:
-            self._ask(operation, map(self._by_rank, self._geometry.route(pieces, self._tuning)))
-
         team, tuning = self._team, self._tuning
         together = context.transfer is vfd.Transfer.COLLECTIVE and team.size > 1
+        direct = None if together else self._direct
+        if direct and operation == "write":
+            operation = "write exactly"  # Other ranks may be writing the gaps by themselves.
+
+        def move(pieces: Request) -> None:
+            portions = self._geometry.route(pieces, tuning)
+            self._ask(operation, (self._by_rank(routed, direct) for routed in portions))
+
         if together and team.largest("subfiling: choosing a method", tuning.is_fine(request))[0]:
             # Sent one rank at a time, fine pieces would each be sieved over the others' bytes.
             stripes = self._geometry.stripe_size, self._owners
@@ -95,12 +114,16 @@ class SubfilingHandle(vfd.Handle):
             move(request)
 
     def size(self) -> int:
-        return self._ask("reach", [{rank: {} for rank in self._owners}])
+        everything: Routed = {index: [] for index in range(self._geometry.count)}
+        return self._ask("reach", [self._by_rank(everything, self._direct)])
 
-    def _by_rank(self, routed: Routed) -> dict[int, Routed]:
+    def _by_rank(self, routed: Routed, direct: DirectAccess | None) -> dict[int, Routed]:
         by_rank: dict[int, Routed] = {}
-        for subfile, request in routed.items():
-            by_rank.setdefault(self._owners[subfile], {})[subfile] = request
+        for index, request in routed.items():
+            rank = self._owners[index]
+            if direct and rank != self._team.rank and direct.reaches(index):
+                rank = _DIRECT
+            by_rank.setdefault(rank, {})[index] = request
         return by_rank
 
     def _ask(self, operation: Operation, portions: Iterable[dict[int, Routed]]) -> int:
@@ -117,7 +140,7 @@ class SubfilingHandle(vfd.Handle):
 
         try:
             for shares in portions:
-                own = shares.pop(self._team.rank, None)
+                own, direct = shares.pop(self._team.rank, None), shares.pop(_DIRECT, None)
                 under_way.append([])
                 for rank, routed in shares.items():
                     number, inline = next(self._numbers), self._tuning.max_inline_data
@@ -126,6 +149,8 @@ class SubfilingHandle(vfd.Handle):
                     )
                 if own is not None:
                     answers.append(perform(self._own, operation, own))
+                if direct is not None and self._direct:
+                    answers.append(perform(self._direct.subfiles, operation, direct))
                 if len(under_way) == _IN_FLIGHT:
                     collect()
                 if failures:
@@ -141,11 +166,15 @@ class SubfilingHandle(vfd.Handle):
     # Collective calls: each concentrator sees to its own subfiles.
 
     def truncate(self, size: int) -> None:
+        if self._direct:
+            self._direct.before_shrinking(size)
         self._ledger.before_shrinking(size)
         with self._team.step("subfiling: resizing"):
             self._own.resize(size, shrink=True)
 
     def flush(self, sync: bool) -> None:
+        if sync and self._direct:  # A sync on another host does not cover this host's writes.
+            self._direct.subfiles.sync_data()
         self._ledger.flush(sync)
 
     def close(self) -> None:

@@ -42,6 +42,7 @@ class Settings(vfd.Driver):
     subfile_dir: str | None = None
     config_dir: str | None = None
     tuning: vfd.kit.Tuning | None = None
+    independent: str | None = None
 
     def __post_init__(self) -> None:
         for option, most in _LIMITS.items():
@@ -49,6 +50,12 @@ class Settings(vfd.Driver):
                 raise vfd.OptionError(f"subfiling option {option}={value}: must be 1 to {most}")
         if sum(getattr(self, option) is not None for option in _PLACEMENTS.values()) > 1:
             raise vfd.OptionError(f"give only one of {', '.join(_PLACEMENTS.values())}")
+        if self.independent is not None:
+            way = str(self.independent).strip().lower()
+            if way not in ("concentrators", "direct"):
+                text = f"independent={self.independent!r}: expected concentrators or direct"
+                raise vfd.OptionError(f"subfiling option {text}")
+            object.__setattr__(self, "independent", way)
         for option in ("subfile_dir", "config_dir"):
             if folder := getattr(self, option):
                 object.__setattr__(self, option, os.path.expanduser(folder))

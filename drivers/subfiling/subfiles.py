@@ -1,4 +1,4 @@
-"""The subfiles that one concentrator owns. No other process opens them."""
+"""The subfiles that one rank has open."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import vfd
 import vfd.kit
@@ -42,9 +43,12 @@ class Subfile(LocalFile):
     def __init__(self, request: vfd.OpenRequest, tuning: vfd.kit.Tuning, least: int) -> None:
         self.path, self._least, self._writable = request.path, least, request.mode != "r"
         try:
-            super().__init__(open_file(request.path, request.mode), request, tuning)
+            file = open_file(request.path, request.mode)
         except FileNotFoundError:
             raise damaged("the subfile is missing", request.path) from None
+        super().__init__(file, request, tuning)
+        # A handle on the same descriptor, for when other processes may be writing the gaps.
+        self.sparing_gaps = LocalFile(file, replace(request, locked=False), tuning)
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
         count = super().read(addr, buffer, context)
@@ -59,8 +63,11 @@ class Subfile(LocalFile):
         return size
 
     def truncate(self, size: int) -> None:
-        self._least = min(self._least, size)
+        self.expect_only(size)
         super().truncate(size)
+
+    def expect_only(self, size: int) -> None:
+        self._least = min(self._least, size)
 
     def survey(self) -> Survey:
         size = self.size()
@@ -80,7 +87,8 @@ class Subfiles:
         request: vfd.OpenRequest,
         tuning: vfd.kit.Tuning,
     ) -> None:
-        self.paths, self._geometry, self._tuning = paths, geometry, tuning
+        self.paths, self._geometry, self._tuning = dict(paths), geometry, tuning
+        self._request = request
         self._mode, self._locked = "r" if request.mode == "r" else "r+", request.locked
         self._open: dict[int, Subfile] = {}
         self._least = 0
@@ -106,6 +114,28 @@ class Subfiles:
         for index in list(self.paths)[:_KEPT_OPEN]:
             self._open[index] = self._opened(index)
 
+    def without_any(self) -> Subfiles:
+        """An empty collection with the same settings, to `adopt` subfiles into."""
+        return Subfiles(self._geometry, {}, self._request, self._tuning)
+
+    def adopt(self, index: int, path: str, inode: int, least: int) -> bool:
+        """Add another rank's subfile, unless the file at `path` is no longer that one."""
+        subfile = Subfile(vfd.OpenRequest(path, self._mode), self._tuning, least)
+        same = os.fstat(subfile.descriptor()).st_ino == inode
+        if same:
+            self._writing[index] = threading.Lock()
+            self.paths = self.paths | {index: path}  # Another thread may be going through them.
+        if same and len(self._open) < _KEPT_OPEN:
+            self._open[index] = subfile
+        else:
+            subfile.close()
+        return same
+
+    def expect_only(self, size: int) -> None:
+        """The file is about to be cut to a logical size by another rank."""
+        for index, subfile in list(self._open.items()):
+            subfile.expect_only(self._geometry.share(size, index))
+
     def _opened(self, index: int) -> Subfile:
         request = vfd.OpenRequest(self.paths[index], self._mode, locked=self._locked)
         return Subfile(request, self._tuning, self._geometry.share(self._least, index))
@@ -130,10 +160,10 @@ class Subfiles:
             with self._using(index) as subfile:
                 subfile.read_selection(request, _CONTEXT)
 
-    def write(self, routed: Routed) -> None:
+    def write(self, routed: Routed, *, spare_gaps: bool) -> None:
         for index, request in routed.items():
             with self._writing[index], self._using(index) as subfile:
-                subfile.write_selection(request, _CONTEXT)
+                (subfile.sparing_gaps if spare_gaps else subfile).write_selection(request, _CONTEXT)
 
     def read_one(self, index: int, offset: int, buffer: memoryview) -> None:
         with self._using(index) as subfile:
@@ -148,6 +178,11 @@ class Subfiles:
         reaches = [0]
         self._each(lambda i, subfile: reaches.append(self._geometry.reach(i, subfile.size())))
         return max(reaches)
+
+    def stats(self) -> dict[int, os.stat_result]:
+        found: dict[int, os.stat_result] = {}
+        self._each(lambda index, subfile: found.setdefault(index, os.fstat(subfile.descriptor())))
+        return found
 
     def surveys(self) -> dict[int, Survey]:
         found: dict[int, Survey] = {}
@@ -165,8 +200,11 @@ class Subfiles:
         self._least = min(self._least, size)
         self._each(fit)
 
-    def sync(self, *, tagged: bool) -> None:
+    def sync_data(self) -> None:
         self._each(lambda _, subfile: subfile.flush(True))
+
+    def sync(self, *, tagged: bool) -> None:
+        self.sync_data()
         if not self._names_synced:
             for path in self.paths.values() if tagged else ():
                 sync_path(path + tags.SUFFIX)
