@@ -9,7 +9,7 @@ import h5py
 COMMON = [
     {"compression": "gzip"},
     {"compression": "gzip", "compression_opts": 1, "shuffle": True},
-    {"compression": "gzip", "compression_opts": 0},
+    {"compression": "gzip", "compression_opts": 0, "allow_unknown_filter": True},
     {"compression": "gzip", "shuffle": True, "fletcher32": True},
     {"compression": 9, "fletcher32": True},
     {"shuffle": True},
