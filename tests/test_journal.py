@@ -162,6 +162,22 @@ def test_a_full_disk_rolls_back():
     assert files_of(".") == {"f": noise(40_000)}
 
 
+@both_drivers
+def test_writes_that_need_many_records(driver):
+    old, new = noise(3 << 20), np.frombuffer(noise(4 << 20, 1), np.uint8)
+    put("f", old, vfd.get_driver(driver))
+    with journalled() as file, vfd.open("f") as reader:
+        file.set_eoa(len(new))
+        file.write_vector(vfd.Vector([5, 2 << 20], [700_000, 1_500_000], new))
+        for index in np.s_[::101], np.s_[1::2]:
+            file.write_selection(vfd.Part(0, vfd.Selection(len(new))[index], new[index]))
+            assert whole(reader) == old
+        file.write(0, new)
+        assert (whole(file), whole(reader)) == (new.tobytes(), old)
+        die(file)
+    assert vfd.recover("f") and get("f") == old
+
+
 def test_the_log_stays_small(monkeypatch):
     put("f", noise(1 << 20) + bytes(8 << 20))
     with journalled() as file:

@@ -478,7 +478,7 @@ class File:
             Also wait until it is stable, as `fsync` does.
         """
         self._require_open()
-        life, commits = self._life, isinstance(self._handle, JournalWriter)
+        life, commits = self._life, type(self._handle) is JournalWriter
         try:
             (wanted,) = self._team.meet(
                 "flush", bool(sync), error=life.failed_write if commits else None

@@ -24,6 +24,7 @@ from vfd._request.vector import Vector
 
 # A read that meets a write can see half of it. What stays wrong for this long is damage.
 _PAUSES = (0, 0.001, 0.01, 0.1)
+_ACTIVE = int(State.ACTIVE)
 
 
 def log_path(file: str) -> str:
@@ -187,8 +188,16 @@ class Log:
         return status
 
     def set_status(self, status: Status) -> None:
-        fields = stored.STATUS.pack(*status)
-        self.write(0, stored.STATUS_AT, stored.cell(fields, self.header.identity))
+        self._write_cell(stored.STATUS_AT, stored.STATUS.pack(*status))
+
+    def set_commit(self, commit: int, size: int, resume: int) -> None:
+        fields = stored.STATUS.pack(_ACTIVE, commit, size, stored.NO_STAMP, resume)
+        self._write_cell(stored.STATUS_AT, fields)
+
+    def _write_cell(self, position: int, fields: bytes) -> None:
+        """In a lane's first block. Every commit comes here, so it goes the shortest way."""
+        if os.pwrite(self._fd, stored.cell(fields, self.header.identity), position) != CELL:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
 
     def reach(self, lane: int) -> int:
         """The largest size that this lane's rank has been about to give the file."""
@@ -196,8 +205,7 @@ class Log:
         return int(stored.REACH.unpack(fields)[0]) if fields else 0
 
     def set_reach(self, lane: int, size: int) -> None:
-        fields = stored.REACH.pack(size)
-        self.write(lane, stored.REACH_AT, stored.cell(fields, self.header.identity))
+        self._write_cell(lane * stored.LANE_BLOCK + stored.REACH_AT, stored.REACH.pack(size))
 
     # Records
 

@@ -12,7 +12,7 @@ from vfd._driver.handle import Context, Handle
 from vfd._errors import logged
 from vfd._file.journal import log as logs
 from vfd._file.journal.check import survey
-from vfd._file.journal.format import MOST_OLD_BYTES, NO_STAMP, Header, State, Status
+from vfd._file.journal.format import MOST_OLD_BYTES, Header, State, Status
 from vfd._file.journal.log import Log
 from vfd._file.journal.saving import GAP_BYTES, Saver
 from vfd._file.journal.undo import roll_back
@@ -249,24 +249,28 @@ class JournalWriter(Handle):
 
     def _commit_changes(self, sync: bool) -> bool:
         """Collective. Returns whether the log is full."""
-        saver = self._saver
-
-        def hand_over() -> tuple[int, int]:
-            self._inner.flush(sync)
-            return self.has_changes, saver.end >= FULL_BYTES or saver.count >= FULL_RECORDS
-
-        def record() -> tuple[int]:
-            return (self._record_commit(bool(changed), sync) if self._team.rank == 0 else 0,)
-
-        changed, full = self._team.largest_of("journal: flushing", hand_over)
-        (size,) = self._team.largest_of("journal: committing", record)
+        team, saver = self._team, self._saver
+        if team.comm is None:  # The same without steps, which would double a small commit's time.
+            changed, full = self._hand_over(sync)
+            size = self._record_commit(changed, sync)
+        else:
+            changed, full = team.largest_of("journal: flushing", lambda: self._hand_over(sync))
+            (size,) = team.largest_of(
+                "journal: committing",
+                lambda: [self._record_commit(changed, sync) if team.rank == 0 else 0],
+            )
         if changed:
             self._commit, self.has_changes = self._commit + 1, False
             self._size = self._protected = self._reach = size
             saver.begin(self._commit)
         return bool(full)
 
-    def _record_commit(self, changed: bool, sync: bool) -> int:
+    def _hand_over(self, sync: bool) -> tuple[int, int]:
+        """Returns whether this rank has changed anything, and whether its lane is full."""
+        self._inner.flush(sync)
+        return self.has_changes, self._saver.end >= FULL_BYTES or self._saver.count >= FULL_RECORDS
+
+    def _record_commit(self, changed: int, sync: bool) -> int:
         """On rank 0. Returns the file's size."""
         log, size = self._saver.log, self._size
         if changed:
@@ -274,7 +278,7 @@ class JournalWriter(Handle):
             if size > 2 * self._sampled_size:
                 self._saver.begin(self._commit + 1)
                 self._save(self._sample, size)
-            log.set_status(Status(State.ACTIVE, self._commit + 1, size, NO_STAMP, self._saver.end))
+            log.set_commit(self._commit + 1, size, self._saver.end)
             self._status_is_stable = False
         if sync and not self._status_is_stable:  # An older status would undo stable data.
             log.sync()
