@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import TypeAlias
 
 from vfd._driver.driver import Driver
@@ -96,15 +97,19 @@ def _candidates(named: Driver | None) -> list[Driver]:
     """The drivers that may know of a file, with wrappers first."""
     given = chain(named)
     found = list(given)
-    for kind in driver_classes():
-        looks = kind.recognises is not Driver.recognises or _has_its_own_clear(kind)
-        if looks and not any(isinstance(driver, kind) for driver in given):
+    for kind in filter(_looks_at_files, driver_classes()):
+        if not any(isinstance(driver, kind) for driver in given):
             try:
                 found.append(kind())
             except Exception as error:
                 text = f"the {kind.name} driver cannot be asked about files: {error!r}"
                 warnings.warn(text, RuntimeWarning, stacklevel=2)
     return sorted(found, key=lambda driver: not isinstance(driver, Wrapper))
+
+
+@cache
+def _looks_at_files(kind: type[Driver]) -> bool:
+    return kind.recognises is not Driver.recognises or _has_its_own_clear(kind)
 
 
 def _has_its_own_clear(kind: type[Driver]) -> bool:

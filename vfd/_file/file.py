@@ -70,12 +70,7 @@ class File:
         self._intent, self._team = storage.intent, storage.team
         self._use(storage)
         team = self._team
-        self._contexts = {
-            (transfer, kind): Context(transfer, kind, team)
-            for transfer in Transfer
-            for kind in MemType
-        }
-        self._independent = {kind: self._contexts[_INDEPENDENT, kind] for kind in MemType}
+        self._independent: dict[MemType, Context] = {}  # Each is made when it is first needed.
         self._process = os.getpid()
         self._last_work: Callable[[], None] | None = None
         self._closer: Callable[[BaseException | None], None] | None = None
@@ -444,7 +439,11 @@ class File:
             move(request, context)
 
     def _context(self, transfer: Transfer | str, mem_type: MemType) -> Context:
-        return self._contexts[Transfer(transfer), MemType(mem_type)]
+        if transfer != _INDEPENDENT:
+            return Context(Transfer(transfer), MemType(mem_type), self._team)
+        if (kind := MemType(mem_type)) not in self._independent:
+            self._independent[kind] = Context(_INDEPENDENT, kind, self._team)
+        return self._independent[kind]
 
     def _require_open(self, *, writing: bool = False) -> None:
         if not (self._life.can_write if writing else self._life.can_read):

@@ -13,17 +13,17 @@ UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errn
 
 def beside(target: str, suffix: str, *, hidden: bool = True) -> str:
     """The path of the framework's file `.NAME.vfd-SUFFIX` for the file NAME."""
-    folder, name = os.path.split(target)
-    if len(os.fsencode(name)) > 200:  # Leave room for the suffix.
+    folder, slash, name = target.rpartition(os.sep)
+    if len(name) > 50 and len(os.fsencode(name)) > 200:  # Leave room for the suffix.
         name = f"{name[:48]}{zlib.crc32(os.fsencode(name)):08x}"
-    return os.path.join(folder, f"{'.' * hidden}{name}.vfd-{suffix}")
+    return f"{folder}{slash}{'.' * hidden}{name}.vfd-{suffix}"
 
 
 def resolved(path: str) -> str:
     """An absolute path that is not a symbolic link. It is much quicker than `realpath`."""
     if os.path.islink(path):
         return os.path.realpath(path)
-    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    return path if path.startswith(os.sep) else os.path.join(os.getcwd(), path)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from vfd._driver.wrapper import Wrapper, chain, core_of
 from vfd._errors import OptionError, logged
 from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
-from vfd._file.paths import UNSUPPORTED, beside, copy_permissions, sync_folder
+from vfd._file.paths import UNSUPPORTED, beside, copy_permissions, resolved, sync_folder
 
 
 class Stage:
@@ -142,7 +142,7 @@ class Stage:
 
 def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
     """Remove what a killed staged writer left. Raises if that writer is alive."""
-    target, sweepers = os.path.realpath(path), []
+    target, sweepers = resolved(path), []
     for remains in (beside(target, "new"), beside(target, "old")):
         if os.path.lexists(remains):
             # A second name of the target itself would meet our own lock.
