@@ -11,10 +11,11 @@ import crashes
 import live
 import numpy as np
 import pytest
-from helpers import driver_named, get, names, noise, put, run, script, succeeds
+from helpers import ROOT, driver_named, get, names, noise, put, run, script, succeeds
 
 import vfd
 from vfd._file.journal import writer
+from vfd.testing._launch import command
 
 DRIVERS = ["posix", "mpio", "subfiling"]
 slow = pytest.mark.slow
@@ -210,6 +211,15 @@ comm.Barrier()
     assert get(tmp_path / "f") == noise(6000)
     succeeds(script(f"{start}; assert vfd.recover('f', comm=comm)", ranks=3, cwd=tmp_path))
     assert "f.vfd-journal" not in names(tmp_path) and get(tmp_path / "f") == noise(6000)
+
+
+@slow
+def test_an_hdf5_run_that_is_killed_watched_and_restarted(tmp_path):
+    """The demo checks every step that its reader sees."""
+    launcher = command(2)
+    mpiexec = launcher[: launcher.index("-n")]
+    output = succeeds(run(ROOT / "examples" / "restart.py", tmp_path, *mpiexec))
+    assert "3 ranks go on from step 4" in output and "step 8 is whole" in output
 
 
 if __name__ == "__main__":
