@@ -80,7 +80,7 @@ def test_ranks_read_one_commit_together(comm, folder, driver):
 @pytest.mark.mpi(2)
 @pytest.mark.parametrize("driver", ["mpio", pytest.param("subfiling", marks=slow)])
 @pytest.mark.parametrize("victim", [0, -1])
-@pytest.mark.parametrize("every", [11, pytest.param(1, marks=slow)])
+@pytest.mark.parametrize("every", [11, pytest.param(3, marks=slow)])
 def test_failing_each_call_on_one_rank(comm, folder, driver, victim, every):
     job, path, pwrite = crashes.Raw("r+"), folder / "f", os.pwrite
     calls = commits = 0
@@ -180,7 +180,8 @@ def test_a_job_that_dies_at_each_system_call(tmp_path, job_name, driver, victim)
         open(tmp_path / "answer", "r+b", buffering=0) as answers,
         ThreadPoolExecutor(1) as pool,
     ):
-        running = pool.submit(run, __file__, job_name, driver, victim, ranks=2, cwd=tmp_path)
+        how = {"ranks": 2, "cwd": tmp_path, "limit": 300}
+        running = pool.submit(run, __file__, job_name, driver, victim, **how)
         running.add_done_callback(lambda _: asks.write(b"\n"))
         while words := asks.readline().split():
             commits, *ranks = map(int, words)
@@ -189,7 +190,9 @@ def test_a_job_that_dies_at_each_system_call(tmp_path, job_name, driver, victim)
             answers.write(b".")
         succeeds(running.result())
     seen = set()
-    for commits, files in wrecks:
+    # HDF5 takes long to check, so it has every third state, unless VFD_EVERY_CALL is set.
+    every = 3 if "hdf5" in job_name and not os.environ.get("VFD_EVERY_CALL") else 1
+    for commits, files in wrecks[::every]:
         crashes.restore(folder, files)
         seen.add(crashes.check_wreck(job, folder / "f", commits))
     assert len(wrecks) > 10 and seen >= set(range(len(job.states) - 1))

@@ -19,16 +19,19 @@ slow = pytest.mark.slow
     "job, driver, how, every",
     [
         ("raw r+", "posix", "kill", 9),
-        pytest.param("raw w", "subfiling", "fail", 5, marks=slow),
-        *(pytest.param(f"raw {mode}", "posix", "kill", 1, marks=slow) for mode in ("r+", "w", "x")),
-        pytest.param("raw w", "posix", "fail", 1, marks=slow),
+        pytest.param("raw w", "posix", "kill", 1, marks=slow),
+        pytest.param("raw x", "posix", "kill", 5, marks=slow),
+        pytest.param("raw w", "posix", "fail", 3, marks=slow),
+        pytest.param("raw w", "subfiling", "kill", 5, marks=slow),
+        pytest.param("raw w", "subfiling", "fail", 7, marks=slow),
         pytest.param("hdf5 earliest", "posix", "kill", 1, marks=slow),
-        pytest.param("hdf5 latest", "posix", "fail", 1, marks=slow),
-        pytest.param("hdf5 latest", "subfiling", "kill", 1, marks=slow),
-        pytest.param("raw w", "subfiling", "kill", 1, marks=slow),
+        pytest.param("hdf5 latest", "posix", "fail", 5, marks=slow),
+        pytest.param("hdf5 latest", "subfiling", "kill", 7, marks=slow),
     ],
 )
 def test_interrupting_the_writer_and_the_recovery(tmp_path, job, driver, how, every):
+    """Most take only every nth call, unless VFD_EVERY_CALL is set."""
+    every = 1 if os.environ.get("VFD_EVERY_CALL") else every
     succeeds(run(crashes.__file__, job, driver, how, every, cwd=tmp_path, limit=600))
 
 

@@ -153,7 +153,8 @@ def test_hdf5(tmp_path, driver):
         file[name] = 1
         return file
 
-    staged("closed").close()
+    with pytest.warns(RuntimeWarning, match="without commit"):
+        staged("closed").close()
     with pytest.raises(KeyError), staged("raised"):
         raise KeyError
     with staged("left") as file, vfd.h5.File(path) as old:
