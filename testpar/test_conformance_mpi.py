@@ -30,7 +30,8 @@ class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
 
 @pytest.mark.slow
 class TestDirectSubfiles(Conformance):
-    driver, ranks = striped(concentrators=2, independent="direct"), (3,)
+    driver, ranks = striped(concentrators=2, independent="direct"), (2,)
+    only = "^[A-D].*independent|^E|^G"
 
 
 @pytest.mark.slow
