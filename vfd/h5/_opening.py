@@ -12,7 +12,7 @@ import h5py
 
 import vfd
 
-from ._bridge import callbacks, private
+from ._bridge import callbacks, collector, private
 from ._bridge.guard import call
 from ._bridge.types import H5Object, PropertyList
 from ._parallel import classes as parallel_classes
@@ -58,7 +58,7 @@ def open_file(
     ours = parallel_classes.CLASSES if parallel else classes.CLASSES
     ours = ours | {h5py.File: _class_when_open(base, base, parallel)}
     as_family = getattr(options.driver, "name", None) == "family"
-    with private.phil:
+    with private.phil, collector.watching():
         while True:
             try:
                 return _try_opening(file, options, ours, starter, parallel, as_family)

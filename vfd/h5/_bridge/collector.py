@@ -7,7 +7,8 @@ thread it waits for h5py's lock, whose holder is waiting for that thread.
 import gc
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -59,6 +60,16 @@ def watch() -> None:
 def unwatch() -> None:
     global _watchers
     _watchers -= 1
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """For whoever holds h5py's lock outside a call, and may wait for a driver's thread."""
+    watch()
+    try:
+        yield
+    finally:
+        unwatch()
 
 
 def let_go() -> None:
