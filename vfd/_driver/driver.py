@@ -70,6 +70,9 @@ class OpenRequest:
         For a staged file, the path that it will have. With a local path, `path` is a temporary
         file that the framework renames. Without one the two are equal, and the driver must leave
         the old data in place until its handle's `commit`.
+    durable : bool
+        The file must survive a loss of power at any moment, as with `journal="sync"`. A driver
+        that rewrites files of its own, such as an index, must then sync each change to them.
     """
 
     path: str
@@ -78,6 +81,7 @@ class OpenRequest:
     locking: bool = field(default=True, kw_only=True)
     locked: bool = field(default=False, kw_only=True)
     staged_for: str | None = field(default=None, kw_only=True)
+    durable: bool = field(default=False, kw_only=True)
 
     @property
     def comm(self) -> MPI.Intracomm | None:

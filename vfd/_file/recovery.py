@@ -49,7 +49,7 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
             with reading as handle, team.step("recovery: checking"):
                 if plan:
                     require_match(*plan, handle)
-            with in_use(driver, replace(request, **grant._asdict()), team) as handle:
+            with in_use(driver, replace(request, durable=True, **grant._asdict()), team) as handle:
                 roll_back(handle, team, plan, sync=True)
         with team.step("recovery: removing the log"):
             if log and plan:

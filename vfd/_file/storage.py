@@ -116,7 +116,11 @@ class _Opening:
         def check() -> tuple[int, int]:
             theirs = team if driver.capabilities.parallel else Team()
             self._request = OpenRequest(
-                intent.path, intent.mode, team=theirs, locking=intent.locking
+                intent.path,
+                intent.mode,
+                team=theirs,
+                locking=intent.locking,
+                durable=intent.journal == "sync",
             )
             require_capabilities(driver, intent, team)
             driver.check(self._request)
