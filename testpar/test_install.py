@@ -106,6 +106,27 @@ def test_flush_syncs_and_a_stock_reader_keeps_nobody_out(tmp_path):
     assert "x" in stock_contents(tmp_path / "f.h5")
 
 
+def test_no_rank_needs_anothers_python_to_write_a_set(tmp_path):
+    """Rank 0 waits as a compiled library may: with the GIL held, so its concentrator stops."""
+    code = """
+        import ctypes, os, time
+        for mode in "w", "r+":
+            if rank == 0:
+                os.mkfifo(mode)
+            with h5py.File("f.h5", mode, driver="mpio", comm=comm) as f:
+                dataset = f.require_dataset("d", (2,), "i4")
+                if rank == 0:
+                    ctypes.PyDLL(None).open(mode.encode(), os.O_RDONLY)
+                else:
+                    time.sleep(0.2)
+                    dataset[1] += 1
+                    open(mode, "w").close()
+    """
+    succeeds(vfd_run(tmp_path, code, "--driver", "subfiling", "program.py"))
+    with vfd.h5.File(tmp_path / "f.h5") as file:
+        assert file["d"][1] == 2
+
+
 def test_one_ranks_exception_ends_the_job_with_its_traceback(tmp_path):
     result = vfd_run(tmp_path, "1 / rank; comm.Barrier()", "program.py")
     assert result.status != 0

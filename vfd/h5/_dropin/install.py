@@ -21,8 +21,9 @@ from .._bridge.guard import state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId
 from .._file import File
 from .._opening import open_file
-from .._serial.options import Journal, Options, is_special
+from .._serial.options import Journal, Options
 from .._serial.session import session_of
+from .drivers import is_special
 from .low_level import dataset_creator, file_creator, file_opener, object_opener
 from .settings import MpioFile, parallel_options, settings
 

@@ -16,8 +16,9 @@ from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
 from .._parallel.session import ParallelSession
-from .._serial.options import Options, is_special
+from .._serial.options import Options
 from .._serial.session import session_of
+from .drivers import is_special
 from .settings import MpioFile, parallel_options
 
 

@@ -9,6 +9,7 @@ import vfd
 from .._bridge.types import Anything
 from .._file import File
 from .._serial.options import Journal, Options
+from .drivers import driver_for
 
 
 @dataclass
@@ -40,12 +41,18 @@ class MpioFile(File):
         super().flush(sync=sync)
 
 
+class _MpioOptions(Options):
+    def check(self, team: vfd.Team) -> None:
+        super().check(team)
+        self.driver = driver_for(self.driver, self.path, self.mode, team)
+
+
 def parallel_options(
     path: Anything, mode: str, comm: Anything, info: Anything, keywords: dict[str, Anything]
 ) -> Options:
     driver, journal = settings.driver, False if mode == "r" else settings.journal
     if info and (driver is None or driver == vfd.get_driver("mpio")):
         driver = vfd.get_driver("mpio", hints=info)
-    return Options(
+    return _MpioOptions(
         path, mode, driver, comm, False, journal, "first", keywords, as_parallel_build=True
     )

@@ -12,7 +12,6 @@ import h5py
 import vfd
 
 from .._bridge.types import Anything
-from .store import innermost
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -56,9 +55,6 @@ class Options:
         )
         self.locking = variable and not self.as_parallel_build
         self.driver = self._our_driver()
-        if self.as_parallel_build and self.driver is not None and self.mode in ("r", "r+", "a"):
-            fits = team.from_first("which driver", lambda: _may_open(self.driver, self.path))
-            self.driver = self.driver if fits else None
         refuse_swmr(keywords.get("swmr"))
         if team.size > 1 and self.mode != "r":
             self._check_caches()
@@ -116,24 +112,6 @@ class Options:
             locking=self.locking,
             journal=self.journal,
         )
-
-
-def _may_open(driver: vfd.Driver, path: str) -> bool:
-    """A driver that was chosen for a whole program gives way to the one that wrote a file."""
-    core = innermost(driver)
-    if core is None or not os.path.exists(path) or driver.recognises(path):
-        return True
-    keeps_ordinary_files = type(core).recognises is vfd.Driver.recognises
-    return keeps_ordinary_files and not is_special(path)
-
-
-def is_special(path: str) -> bool:
-    """Whether a file has a journal, or belongs to a driver, so that stock h5py cannot read it."""
-    try:
-        with vfd.open(path) as file:
-            return file.driver.name != "posix" or bool(file.journal)
-    except OSError as error:
-        return isinstance(error, vfd.DamagedError)
 
 
 def refuse_swmr(wanted: object) -> None:
