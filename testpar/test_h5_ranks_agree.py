@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import nullcontext
 
 import h5py
 import hdf5plugin
@@ -357,8 +358,15 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
 def test_a_write_of_no_field_changes_nothing(comm, folder):
     """For a nested field, h5py builds a memory type with no members."""
     kind = np.dtype([("a", "i4"), ("c", [("x", "u1"), ("y", "c8")])], align=True)
-    with create(comm, folder) as file:
+
+    def outcome(file, block):
         dataset = file.create_dataset("x", (4,), kind, compression="gzip")
-        with dataset.collective:
-            dataset[:, "c"] = np.ones(4, kind["c"])
-        assert not dataset["a"].any()
+        try:
+            with block(dataset):
+                dataset[:, "c"] = np.ones(4, kind["c"])
+        except ValueError as error:  # As older h5py does.
+            return str(error)
+        return dataset[...].tolist()
+
+    with h5py.File(folder / f"stock{comm.rank}.h5", "w") as model, create(comm, folder) as file:
+        assert outcome(file, lambda dataset: dataset.collective) == outcome(model, nullcontext)

@@ -62,8 +62,9 @@ def test_many_chunks_move_in_a_few_requests(path, filters):
         file.create_dataset("d", data=values, chunks=(10, 10), **filters)
     assert len(raw_calls(path, "write")) <= 2 or filters == FILTERS[-1]
     with vfd.h5.File(path, driver="log") as file:
-        assert_array_equal(file["d"][...], values)
-    assert len(raw_calls(path, "read")) <= 2
+        file["d"].read_direct(found := np.empty_like(values))
+        assert_array_equal([file["d"][...], found], [values] * 2)
+    assert len(raw_calls(path, "read")) <= 4
 
 
 def test_metadata_is_read_in_blocks(path):

@@ -53,11 +53,16 @@ class Dataset(serial.Dataset):
 
     append.__doc__ = serial.Dataset.append.__doc__
 
-    def _read(self, key: Anything, new_dtype: Anything) -> Anything:
-        if private.id_of(self).has_waiting_writes:
-            # Naming a type keeps h5py from its own fast reader, which would bypass our handle.
-            return self._read_through_hdf5(key, self.dtype if new_dtype is None else new_dtype)
-        return super()._read(key, new_dtype)
+    def _read_through_hdf5(self, key: Anything, new_dtype: Anything) -> Anything:
+        if new_dtype is None and private.id_of(self).has_waiting_writes:
+            new_dtype = (
+                self.dtype
+            )  # That keeps h5py from its own reader, which bypasses our handle.
+        return super()._read_through_hdf5(key, new_dtype)
+
+    def _may_read_directly(self) -> bool:
+        identifier = private.id_of(self)
+        return identifier.valid and not identifier.has_waiting_writes
 
     def _may_write_directly(self) -> bool:
         identifier = private.id_of(self)

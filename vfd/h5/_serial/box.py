@@ -63,13 +63,18 @@ def _one_per_axis(keys: tuple[Anything, ...], rank: int) -> tuple[Anything, ...]
     return None if missing < 0 else (*before, *[slice(None)] * missing, *after)
 
 
+def is_same_type(given: Dtype, stored: Dtype) -> bool:
+    """Two enums are equal to numpy, but HDF5 converts between them by name."""
+    return given == stored and (not given.metadata or given.metadata == stored.metadata)
+
+
 def values_for(box: Box, value: Anything, dtype: Dtype) -> Array | None:
     """`value` with the box's counts as its shape. None if HDF5 has to convert or broadcast it."""
     if not isinstance(value, np.ndarray):
         if dtype.kind not in "biufc" or not isinstance(value, int | float | np.number | list):
             return None
         value = np.asarray(value, dtype)  # As h5py does.
-    elif value.dtype != dtype or (value.dtype.metadata and value.dtype.metadata != dtype.metadata):
+    elif not is_same_type(value.dtype, dtype):
         return None
     array = np.asarray(value)
     if list(array.shape) == box.shape:

@@ -70,12 +70,13 @@ class ChunkedArray:
 
     # Reading
 
-    def read(self, box: Box) -> Array | None:
-        """None if HDF5 would do it better."""
+    def read(self, box: Box, out: Array | None = None) -> Array | None:
+        """None if HDF5 would do it better. `out` is C-contiguous, and has the box's size."""
         touched = Tile.touched_by(box, self._chunks)
         if not self._suits(box, touched):
             return None
-        values = np.zeros(box.counts, self.dtype)  # HDF5 may fill in nothing for a missing chunk.
+        # Zeros, since HDF5 may fill in nothing for a missing chunk.
+        values = np.zeros(box.counts, self.dtype) if out is None else out.reshape(box.counts)
         if self._filters and self._deflater is None:
             self._read_expected(box, touched, values)
             return values.reshape(box.shape)

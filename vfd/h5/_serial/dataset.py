@@ -16,7 +16,7 @@ from .._bridge.chunks import leaves_edges_unfiltered
 from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
-from .box import box_of, through_hdf5, values_for
+from .box import box_of, is_same_type, through_hdf5, values_for
 from .chunked import ChunkedArray
 from .contiguous import ContiguousArray
 from .objects import InAFile, guarding
@@ -132,7 +132,7 @@ class Dataset(InAFile, h5py.Dataset):
         return call(session, session.run, self._read, key, new_dtype)
 
     def _read(self, key: Anything, new_dtype: Anything) -> Anything:
-        if new_dtype is None and private.id_of(self).valid and (direct := self._direct_array()):
+        if new_dtype is None and self._may_read_directly() and (direct := self._direct_array()):
             box = box_of(key, direct.shape)
             if box and (values := direct.read(box)) is not None:
                 return _as_h5py_gives(values, key)
@@ -168,6 +168,9 @@ class Dataset(InAFile, h5py.Dataset):
             through_hdf5(identifier.write, identifier, box, box, values)
         return direct is not None or values.flags.c_contiguous
 
+    def _may_read_directly(self) -> bool:
+        return bool(private.id_of(self).valid)
+
     def _may_write_directly(self) -> bool:
         return bool(private.id_of(self).valid and self.vfd_session.store.file.mode != "r")
 
@@ -178,15 +181,31 @@ class Dataset(InAFile, h5py.Dataset):
     def read_direct(
         self, dest: Array, source_sel: Anything = None, dest_sel: Anything = None
     ) -> None:
-        private.keep_selections_whole(self)
-        super().read_direct(dest, source_sel, dest_sel)
-        self._require_sources()
+        if dest_sel is not None or not self._read_chunks_into(dest, source_sel):
+            private.keep_selections_whole(self)
+            super().read_direct(dest, source_sel, dest_sel)
+            self._require_sources()
+
+    def _read_chunks_into(self, dest: Array, key: Anything) -> bool:
+        """False if there is no fast path for it."""
+        direct = self._direct_array() if self._may_read_directly() else None
+        if not (
+            isinstance(direct, ChunkedArray) and type(dest) is np.ndarray and dest.flags.carray
+        ):
+            return False
+        box = box_of(... if key is None else key, direct.shape)
+        if not box or list(dest.shape) != box.shape or not is_same_type(dest.dtype, direct.dtype):
+            return False
+        return direct.read(box, dest) is not None
 
     def write_direct(
         self, source: Array, source_sel: Anything = None, dest_sel: Anything = None
     ) -> None:
-        private.keep_selections_whole(self)
-        super().write_direct(source, source_sel, dest_sel)
+        whole = source_sel is None and isinstance(source, np.ndarray) and source.flags.c_contiguous
+        key = ... if dest_sel is None else dest_sel
+        if not (whole and source.ndim and self._write_plainly(key, source)):
+            private.keep_selections_whole(self)
+            super().write_direct(source, source_sel, dest_sel)
 
     def __array__(self, dtype: Anything = None, copy: bool | None = None) -> Anything:
         if copy is False or dtype is not None or self._plain_dtype is None or not self.size:
