@@ -16,6 +16,8 @@ import numpy as np
 import vfd
 import vfd.kit
 
+from .upload import OBJECT_STORES, UploadHandle, object_exists
+
 # A request costs a round trip, so the file is fetched in whole blocks, neighbours together.
 _BLOCK = 64 << 10
 _BLOCKS_PER_REQUEST = 64
@@ -23,13 +25,16 @@ _CACHED_BLOCKS = 256
 # What is fetched at once.
 _WINDOW = 16 << 20
 _CACHES = {"filecache", "blockcache", "simplecache", "cached"}
+_WRITABLE = {"file", "memory", *OBJECT_STORES}
 
 
 @dataclass(frozen=True)
 class FsspecDriver(vfd.Driver):
-    """Any fsspec URL. Only file:// and memory:// can be written.
+    """Any fsspec URL. Object stores, file:// and memory:// can be written.
 
-    The file must not change while it is open. This driver needs the fsspec extra.
+    An object is written to a local temporary file, and uploaded whole when it is closed without
+    an error. A file must not change while it is open for reading.
+    This driver needs the fsspec extra, and the store's own package, such as s3fs.
 
     Parameters
     ----------
@@ -42,7 +47,7 @@ class FsspecDriver(vfd.Driver):
     """
 
     name: ClassVar[str] = "fsspec"
-    capabilities = vfd.Capabilities(locking=True)
+    capabilities = vfd.Capabilities(locking=True, staged=True)
     storage_options: Mapping[str, Any] | None = field(default=None, hash=False, repr=False)
 
     def _store(self, url: str) -> tuple[Any, str, tuple[str, ...]]:
@@ -60,10 +65,10 @@ class FsspecDriver(vfd.Driver):
 
     def check(self, request: vfd.OpenRequest) -> None:
         protocols = self._store(request.path)[2]
-        if request.mode != "r" and not {"file", "memory"} & set(protocols):
+        if request.mode != "r" and (_CACHES & set(protocols) or not _WRITABLE & set(protocols)):
             raise io.UnsupportedOperation(
-                f"{protocols[0]} cannot write in place, so it is read-only here: "
-                "write a local file, and upload that"
+                f"{protocols[0]} cannot write in place, nor replace a file in one step, so it is "
+                "read-only here: write a local file, and upload that"
             )
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
@@ -78,6 +83,8 @@ class FsspecDriver(vfd.Driver):
                 return StreamHandle(_PerProcess(lambda: stores.get().open(path, "rb")))
         if request.mode == "r":
             return RangeReader(stores, path)
+        if request.staged_for or "memory" not in protocols:
+            return UploadHandle(store, path, request)
         if request.mode == "x" and store.exists(path):
             raise FileExistsError(errno.EEXIST, "File exists", request.path)
         if request.mode != "r+":
@@ -86,8 +93,15 @@ class FsspecDriver(vfd.Driver):
 
     def delete(self, path: str) -> None:
         store, inner, _ = self._store(path)
+        store.invalidate_cache(inner)
         store.info(inner)
         store.rm_file(inner)
+
+    def access(self, path: str) -> vfd.Access:
+        store, key, protocols = self._store(path)
+        if OBJECT_STORES & set(protocols):  # Trying mode r+ would download the object.
+            return vfd.Access(*[object_exists(store, key)] * 3)
+        return super().access(path)
 
 
 def _with_home(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -163,7 +177,10 @@ class RangeReader(vfd.Handle):
         self._stores, self._path = stores, path
         stores.get().invalidate_cache(path)
         with _opening(path):
-            size = stores.get().info(path)["size"]
+            info = stores.get().info(path)
+        if info.get("type") == "directory":
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        size = info["size"]
         if size is None:
             raise OSError(
                 errno.ESPIPE, "the server does not tell its size; download it first", path
