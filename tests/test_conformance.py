@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import pytest
+from planted_calls import PLANTED
 from tuned import Tuned
 
 import vfd
 from vfd.testing import Conformance, run
-from vfd.testing._planted import PLANTED
 from vfd_drivers.remote import FsspecDriver
 
 # These stores would really hold four gibibytes, or a million members.

@@ -1,11 +1,17 @@
 """`vfd conform`."""
 
 import argparse
+import os
+import pkgutil
 import sys
 import time
 from collections import Counter
+from typing import Any
 
-from .common import AddParser, add_options, configured, print_table
+from vfd._driver.driver import Driver
+from vfd._driver.registry import register
+
+from .common import AddParser, Options, add_command, add_options, configured, print_table
 
 _SHOWN_FAILURES = 5
 _MOST_RANKS = 64
@@ -13,8 +19,9 @@ _MOST_RANKS = 64
 
 def add_to(add_parser: AddParser) -> None:
     text = "run the conformance suite on a driver"
-    parser = add_parser("conform", help=text, description=text)
-    parser.add_argument("driver")
+    example = "vfd conform my_module:MyDriver -o block_size=4K -k '^E' -x"
+    parser = add_command(add_parser, "conform", text, example)
+    parser.add_argument("driver", help="a driver's name, or its class as MODULE:CLASS")
     parser.add_argument(
         "-n",
         "--ranks",
@@ -30,16 +37,56 @@ def add_to(add_parser: AddParser) -> None:
     parser.add_argument("-x", "--fail-fast", action="store_true", help="stop at the first failure")
     parser.add_argument("--timeout", type=float, default=60, help="seconds per case; default: 60")
     parser.add_argument("--dir", help="where to make the files; default: the temporary folder")
+    parser.add_argument(
+        "--stored-bytes",
+        metavar="MODULE:FUNCTION",
+        help="a way round the driver: it takes a path, and returns the closed file's bytes",
+    )
+    parser.add_argument(
+        "--plant",
+        metavar="MODULE:FUNCTION",
+        help="for a read-only driver: it takes a path and bytes, and returns the path to open",
+    )
+    parser.add_argument("--list", action="store_true", help="name the cases, and run none")
     parser.set_defaults(run=run)
+
+
+def _imported(name: str) -> Any:
+    """What MODULE:NAME stands for. The module may be in the working directory, or be a file."""
+    module, colon, attribute = name.strip().rpartition(":")
+    if not colon:
+        raise ValueError(f"expected MODULE:NAME, not {name!r}")
+    folder, module = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.abspath(folder))
+    return pkgutil.resolve_name(f"{module}:{attribute}")
+
+
+def _driver(name: str, options: Options) -> Driver:
+    if ":" not in name:
+        return configured(name, options)
+    found = _imported(name)
+    if isinstance(found, Driver) and not options:
+        return found
+    if not (isinstance(found, type) and issubclass(found, Driver)):
+        raise TypeError(f"{name} is not a subclass of vfd.Driver")
+    if not options:  # It may have inherited its name, which the registry would take for a clash.
+        return found()
+    return configured(register(found).name, options)
 
 
 def run(given: argparse.Namespace) -> None:
     from .. import testing
+    from ..testing._plan import plan
 
-    driver, ranks, began = configured(given.driver, given.option), given.ranks, time.monotonic()
+    stored_bytes, plant = (name and _imported(name) for name in (given.stored_bytes, given.plant))
+    driver, ranks, began = _driver(given.driver, given.option), given.ranks, time.monotonic()
     if ranks and not driver.capabilities.parallel:
         print(f"{driver.name} is a serial driver, so it is tested in one process")
         ranks = None
+    if given.list:
+        for entry in plan(driver, ranks, given.only, plant, stored_bytes):
+            print(f"{entry.name} (skipped: {why})" if (why := entry.lacking()) else entry.name)
+        return
     print(f"{driver.name}, {f'{ranks} ranks' if ranks else 'one process without MPI'}", flush=True)
 
     def progress(outcome: testing.Outcome, done: int, total: int) -> None:
@@ -55,6 +102,8 @@ def run(given: argparse.Namespace) -> None:
         folder=given.dir,
         fail_fast=given.fail_fast,
         progress=progress,
+        plant=plant,
+        stored_bytes=stored_bytes,
     )
     failures = [outcome for outcome in outcomes if outcome.status == "failed"]
     for outcome in failures[:_SHOWN_FAILURES]:

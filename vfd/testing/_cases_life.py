@@ -1,6 +1,7 @@
 """Group E: opening, sizes, holes, locks and closing."""
 
 import io
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -8,13 +9,20 @@ import numpy as np
 
 import vfd
 
-from ._trial import Trial, case, noise
+from ._case import case, once
+from ._trial import Trial, noise
 
-once = partial(case, transfers=False)
 
-
-@once("E mode", ["r", "r+", "w", "x", "w-", "a"], ["existing", "missing"])
+@once(
+    "E mode",
+    ["r", "r+", "w", "x", "w-", "a"],
+    ["existing", "missing"],
+    title="opening a file that is {1}",
+)
 def modes(t: Trial, mode: str, state: str) -> None:
+    """Opens in that mode, and appends if it writes. Modes r and r+ need the file, x and w- refuse
+    it, and only w empties it. A refused open must change nothing.
+    """
     old = noise(700).tobytes()
     if state == "existing":
         t.seed(old)
@@ -22,9 +30,7 @@ def modes(t: Trial, mode: str, state: str) -> None:
     if mode in refused:
         with t.raises(FileExistsError if state == "existing" else FileNotFoundError):
             t.open(mode)
-        t.equal(
-            vfd.access(t.path, driver=t.driver, comm=t.comm).exists, state == "existing", "exists"
-        )
+        t.equal(t.exists(), state == "existing", "whether the file exists")
     else:
         old = old if state == "existing" and mode != "w" else b""
         with t.open(mode) as file:
@@ -38,12 +44,16 @@ def modes(t: Trial, mode: str, state: str) -> None:
 
 @once("E access and delete")
 def access_and_delete(t: Trial) -> None:
+    """`access` must tell whether the file exists, and change nothing. `delete` must remove it, and
+    raise FileNotFoundError the second time.
+    """
     where = {"driver": t.driver, "comm": t.comm}
     t.equal(vfd.access(t.path, **where), vfd.Access(False, False, False), "access")
     t.seed(noise(2000))
     files = t.driver.files(t.path)
     t.equal(vfd.access(t.path, **where), vfd.Access(True, True, True), "access")
-    vfd.delete(t.path, **where)
+    t.stored(noise(2000))
+    t.delete()
     t.equal(vfd.access(t.path, **where), vfd.Access(False, False, False), "access")
     t.equal([name for name in files if (t.folder / name).exists()], [], "what delete left")
     with t.raises(FileNotFoundError):
@@ -52,6 +62,9 @@ def access_and_delete(t: Trial) -> None:
 
 @once("E a second writer", needs="writable locking")
 def second_writer(t: Trial) -> None:
+    """While a writer has the file open, another writer and `delete` must raise BlockingIOError and
+    change nothing. A reader must get in.
+    """
     model = noise(900)
     t.seed(model)
     with t.open("r+") as file:
@@ -69,6 +82,7 @@ def second_writer(t: Trial) -> None:
 
 @case("E w on a longer file")
 def w_on_longer(t: Trial) -> None:
+    """Mode w empties an old, longer file, and no rank's first write may be lost to that."""
     t.seed(noise(50_000))
     model = noise(100 * t.size, 1)
     with t.create(len(model)) as file:
@@ -80,6 +94,9 @@ def w_on_longer(t: Trial) -> None:
 
 @once("E eoa, eof and truncate")
 def sizes(t: Trial) -> None:
+    """Shrinks and grows a file with `truncate`, and grows it by closing. What was cut off must come
+    back as zeros.
+    """
     model = noise(3000)
     with t.open("w") as file:
         addrs = [file.allocate(5), file.allocate(0), file.allocate(2936, align=64)]
@@ -101,6 +118,9 @@ def sizes(t: Trial) -> None:
 
 @case("E holes and the end")
 def holes(t: Trial) -> None:
+    """Reads holes, and across the end of the stored data, by every kind of call, into buffers of
+    0xFF. Both must give zeros, and reading must not make the file grow.
+    """
     model = np.zeros(9000, np.uint8)
     model[4000:4100] = noise(100)
     with t.create(len(model)) as file:
@@ -125,24 +145,9 @@ def holes(t: Trial) -> None:
         t.equal(file.eof, 4100, "eof")
 
 
-@case("E addresses past 2**32")
-def far(t: Trial) -> None:
-    data, base = noise(96, t.rank), 2**32 + 96 * t.rank
-    with t.create(2**32 + 96 * t.size) as file:
-        file.write(base, data[:32], **t.how)
-        file.write_vector(vfd.Vector([base + 32, base + 48], 16, data[32:64]), **t.how)
-        file.write_selection(
-            vfd.Part(0, vfd.Selection(file.eoa)[base + 64 :][:32], data[64:]), **t.how
-        )
-        t.barrier()
-        everyone = np.concatenate([noise(96, rank) for rank in range(t.size)])
-        t.equal(file.read(2**32, len(everyone), **t.how), everyone, "the far bytes")
-        t.equal(file.read(0, len(everyone), **t.how), 0 * everyone, "the first bytes")
-        t.equal(file.eof, file.eoa, "eof")
-
-
 @once("E write_same")
 def write_same(t: Trial) -> None:
+    """All ranks pass the same bytes, and one stores them. Differing ones raise MismatchError."""
     with t.create(8) as file:
         file.write_same(2, b"same")
         t.equal(file.read_same(0, 8), b"\0\0same\0\0", "read_same")
@@ -159,6 +164,7 @@ def write_same(t: Trial) -> None:
 
 @case("E use after close", needs="")
 def after_close(t: Trial) -> None:
+    """Closing twice is harmless, and any other call on a closed file raises ValueError."""
     t.seed(noise(10))
     file = t.open("r")
     file.close()
@@ -170,6 +176,7 @@ def after_close(t: Trial) -> None:
 
 @case("E a read-only file", needs="")
 def read_only(t: Trial) -> None:
+    """In mode r, every change must be refused, and a read past the end must give zeros."""
     model = noise(10)
     t.seed(model)
     with t.open("r") as file:
@@ -191,6 +198,7 @@ def read_only(t: Trial) -> None:
 
 @case("E two files at once")
 def two_files(t: Trial) -> None:
+    """Writes to two open files in turn. Handles must not share their state."""
     models = [noise(600 * t.size, seed) for seed in (1, 2)]
     with t.create(600 * t.size) as one, t.open("w", path=t.folder / "other.bin") as two:
         two.allocate(600 * t.size)
@@ -203,6 +211,7 @@ def two_files(t: Trial) -> None:
 
 @case("E a split communicator", ranks=2)
 def split(t: Trial) -> None:
+    """The even and the odd ranks each write a file of their own, at the same time."""
     half = t.comm.Split(t.rank % 2, -t.rank)
     model = noise(700 * half.size, t.rank % 2)
     with t.open("w", comm=half, path=t.folder / f"half{t.rank % 2}.bin") as file:
@@ -214,6 +223,7 @@ def split(t: Trial) -> None:
 
 @case("E read on fewer ranks", ranks=2)
 def fewer(t: Trial) -> None:
+    """All ranks write a file, and fewer ranks read it."""
     model = noise(1200 * t.size).reshape(-1, t.size)
     with t.create(model.size) as file:
         column = vfd.Selection(model.shape)[:, t.rank]
@@ -228,6 +238,7 @@ def fewer(t: Trial) -> None:
 
 @once("E threads")
 def threads(t: Trial) -> None:
+    """Four threads on each rank write interleaved columns of one file. None may be lost."""
     lanes = 4 * t.size
     model = noise(200 * lanes * 4).view(np.int32).reshape(200, lanes)
     with t.create(model.nbytes) as file:
@@ -246,8 +257,16 @@ def threads(t: Trial) -> None:
         t.holds(file, model)
 
 
-@once("E staged", ["commit", "close", "failure"], needs="writable staged")
+@once(
+    "E staged",
+    ["commit", "close", "failure"],
+    title="how a staged file ends",
+    needs="writable staged",
+)
 def staged(t: Trial, ending: str) -> None:
+    """Replaces a file with staged=True. The old file must be whole until the commit, and stay if
+    there is none or a write has failed. No temporary file may be left.
+    """
     old, new = noise(3000), noise(2000, 1)
     t.seed(old)
     before = t.gather(len(list(t.folder.iterdir())))[0]
@@ -263,8 +282,23 @@ def staged(t: Trial, ending: str) -> None:
     if ending == "failure":
         with t.raises(vfd.AddressError if t.rank == t.size - 1 else None):
             file.write(len(new) * (t.rank == t.size - 1), new[:1])
-    with t.raises(vfd.AddressError if ending == "failure" else None):
+    with t.raises(vfd.AddressError if ending == "failure" else None), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the staged file")
         file.close() if ending == "close" else file.commit()
     t.stored(new if ending == "commit" else old)
     left = list(t.folder.iterdir())
     t.check(len(left) <= before, f"files were left over: {left}")
+
+
+@once("E staged with no old file", needs="writable staged")
+def staged_new(t: Trial) -> None:
+    """A staged file must not exist before its commit, nor after `abort`, and be whole after one."""
+    model = noise(70_000)
+    for mode, commits in (("w", False), ("x", False), ("x", True)):
+        file = t.open(mode, staged=True)
+        file.write_same(file.allocate(len(model)), model)
+        file.flush(sync=False)
+        t.equal(t.exists(), False, "whether the file exists before its commit")
+        file.commit() if commits else file.abort()
+        t.equal(t.exists(), commits, "whether the file exists")
+    t.stored(model)

@@ -5,7 +5,8 @@ import numpy as np
 import vfd
 from vfd._request.buffers import Integers
 
-from ._trial import Trial, case
+from ._case import alone, case
+from ._trial import Trial
 
 _LARGEST = 6000
 
@@ -101,6 +102,9 @@ class Program:
 
 @case("G shared program", range(3), transfers=False)
 def shared_program(t: Trial, seed: int) -> None:
+    """The ranks run 30 random writes, cuts, flushes and reopenings, drawn from that seed, and
+    compare the whole file with a model after each.
+    """
     random, program = np.random.default_rng(seed), Program(t)
     with program.file:
         for operation in random.choice(Program.OPERATIONS, 30):
@@ -108,35 +112,11 @@ def shared_program(t: Trial, seed: int) -> None:
         program.finish()
 
 
-@case("G state machine", needs="writable hypothesis", transfers=False)
+@alone("G state machine", needs="writable hypothesis")
 def state_machine(t: Trial) -> None:
-    """Hypothesis shrinks a failure to a short program. It runs in one process only."""
-    from hypothesis import HealthCheck, settings, stateful, strategies
+    """Hypothesis draws programs of writes, reads, cuts, flushes and reopenings, and compares the
+    file with a model. It shrinks a failure to the short program that is shown.
+    """
+    from ._machine import explore
 
-    alone = Trial(t.driver, None, t.folder, t.transfer)
-
-    class Machine(stateful.RuleBasedStateMachine):
-        def __init__(self) -> None:
-            super().__init__()
-            self.program = Program(alone)
-
-        @stateful.rule(
-            operation=strategies.sampled_from(Program.OPERATIONS),
-            seed=strategies.integers(0, 1 << 30),
-        )
-        def perform(self, operation: str, seed: int) -> None:
-            self.program.perform(operation, seed)
-
-        def teardown(self) -> None:
-            self.program.finish()
-
-    chosen = settings(
-        max_examples=10,
-        stateful_step_count=15,
-        derandomize=True,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    if t.rank == 0:
-        stateful.run_state_machine_as_test(Machine, settings=chosen)
+    explore(t)

@@ -7,7 +7,9 @@ import numpy as np
 import vfd
 from vfd._request.buffers import Integers
 
-from ._trial import Trial, case, noise
+from ._case import alone, case
+from ._sparse import FORMS, reach, read_as
+from ._trial import Trial, noise
 
 _SIZE = 5 << 19
 Draw = Callable[[np.random.Generator, int], Integers]
@@ -39,9 +41,11 @@ _VECTORS: dict[str, tuple[int, Draw, Draw]] = {
 }
 
 
-@case("H vector", _VECTORS)
+@case("H vector", _VECTORS, title="pieces of that kind")
 def vector(t: Trial, name: str) -> None:
-    """The ranks take the pieces in turn, in a shuffled order, over old bytes and past the end."""
+    """Writes up to 2000 such pieces with one shuffled vector, over old bytes and past the end, and
+    reads them back. The ranks take the pieces in turn.
+    """
     (count, draw_sizes, draw_gaps), random = _VECTORS[name], np.random.default_rng(1)
     sizes = draw_sizes(random, count)
     ends = np.cumsum(sizes + draw_gaps(random, count))
@@ -65,8 +69,13 @@ def vector(t: Trial, name: str) -> None:
         t.equal(got, expected, "the buffer")
 
 
-@case("H selection", ["columns", "column blocks", "a few columns", "rows"])
+@case(
+    "H selection",
+    ["columns", "column blocks", "a few columns", "rows"],
+    title="each rank's share of a table",
+)
 def selection(t: Trial, name: str) -> None:
+    """Each rank writes its share of a table of 6000 columns over old bytes, and reads it back."""
     shape = (4, 6000) if name == "columns" else (40, 6000)
     width = shape[1] // t.size
 
@@ -89,3 +98,33 @@ def selection(t: Trial, name: str) -> None:
         got = np.zeros(mine.shape, "u8")
         file.read_selection(vfd.Part(0, mine, got), **t.how)
         t.equal(got, new[share(t.rank)], "the array")
+
+
+@alone("H one transfer of 33 MiB")
+def one_large_transfer(t: Trial) -> None:
+    """Writes that much in one call, or what the driver can afford, and reads it in one call."""
+    size = min((33 << 20) + 5, reach(t).size)
+    model = np.resize(noise(1_000_003), size)
+    with t.create(size) as file:
+        file.write(0, model[:3])
+        file.write(3, model[3:])
+    t.reopens_as(model)
+
+
+@alone("H reads of many sizes, in no order", needs="")
+def scattered_reads(t: Trial) -> None:
+    """Reads a file of 2.5 MiB at round addresses and at random ones, and across its end."""
+    model, random = (
+        np.append(noise(_SIZE - 3), np.zeros(1 << 20, np.uint8)),
+        np.random.default_rng(0),
+    )
+    t.seed(model[: _SIZE - 3])
+    addrs = [2**power + step for power in range(9, 22) for step in (-1, 0)]
+    addrs += [_SIZE - 4, _SIZE - 3, _SIZE, *random.integers(_SIZE, size=20)]
+    with t.open("r") as file:
+        t.equal(file.eof, _SIZE - 3, "the stored size")
+        file.set_eoa(len(model))
+        for turn, addr in enumerate(random.permutation(addrs).tolist()):
+            got = np.full(random.choice([1, 2, 100, 4096, 70_000]), 0xFF, np.uint8)
+            read_as(FORMS[turn % 3], file, addr, got)
+            t.equal(got, model[addr : addr + len(got)], "the file", addr)

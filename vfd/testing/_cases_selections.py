@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 import vfd
 
-from ._trial import Trial, case
+from ._case import case
+from ._trial import Trial
 
 
 class View(NamedTuple):
@@ -85,25 +86,31 @@ def _round_trip(
     t.stored(model)
 
 
+_TITLE = "the layouts in memory and in the file"
 _LINES = ["1-D contiguous", "1-D strided"]
 _PLANES = ["2-D contiguous", "2-D by row", "2-D by column", "2-D by both"]
 
 
-@case("C9", ["1-D strided"], ["2-D by both"])
-@case("C10", ["2-D by both"], ["1-D strided"])
-@case("C5-8", ["2-D contiguous", "2-D by both"], _PLANES)
-@case("C1-4", _LINES, _LINES)
+@case("C9", ["1-D strided"], ["2-D by both"], title=_TITLE)
+@case("C10", ["2-D by both"], ["1-D strided"], title=_TITLE)
+@case("C5-8", ["2-D contiguous", "2-D by both"], _PLANES, title=_TITLE)
+@case("C1-4", _LINES, _LINES, title=_TITLE)
 def one_part(t: Trial, in_memory: str, in_file: str) -> None:
+    """Each rank writes its share of an array as a selection, and reads it back, once with each
+    memory type. Cells that are not selected must stay as they were.
+    """
     _round_trip(t, [_memory(t, in_memory)], [in_file])
 
 
 @case("C11 two parts from two arrays")
 def two_arrays(t: Trial) -> None:
+    """One call writes selections of two arrays at two addresses, and one call reads them back."""
     styles = ["1-D strided", "2-D by column"]
     _round_trip(t, [_memory(t, style) for style in styles], styles)
 
 
 @case("C12 two parts from one array")
 def one_array(t: Trial) -> None:
+    """One call writes two interleaved selections of one array, and one call reads them back."""
     memory = [_memory(t, "2-D by column", phase) for phase in (0, 1)]
     _round_trip(t, memory, ["2-D by row", "2-D by column"], one_array=True)

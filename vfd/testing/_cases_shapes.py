@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 import vfd
 
-from ._trial import Trial, case, noise
+from ._case import case
+from ._trial import Trial, noise
 
 _OFFSET = 13  # Aligned to nothing.
 _STRUCTURE = np.dtype([("a", ">i2"), ("b", "<f8", (2,)), ("c", "S3")])
@@ -68,23 +69,27 @@ def _round_trip(t: Trial, region: str, layout: str, dtype: Any) -> None:
     t.stored(model)
 
 
-@case("D region", _REGIONS)
+@case("D region", _REGIONS, title="a selection of that shape")
 def region(t: Trial, name: str) -> None:
+    """Writes that region of a stored array over old bytes, at an odd address, and reads it back."""
     _round_trip(t, name, "C", "i4")
 
 
-@case("D memory", ["Fortran", "ghost cells", "backwards"])
+@case("D memory", ["Fortran", "ghost cells", "backwards"], title="an array laid out like that")
 def memory(t: Trial, layout: str) -> None:
+    """Writes a 3x4x5 region from an array that is not in C order, and reads it into another."""
     _round_trip(t, "3x4x5", layout, "i8")
 
 
-@case("D type", ["big-endian", "structured"])
+@case("D type", ["big-endian", "structured"], title="elements of that type")
 def element_type(t: Trial, name: str) -> None:
+    """Writes a 6x10 region of such elements, and reads it back. No byte may be swapped."""
     _round_trip(t, "6x10", "Fortran", ">u2" if name == "big-endian" else _STRUCTURE)
 
 
 @case("D a swapped shape, and a region outside", needs="", transfers=False)
 def wrong_shapes(t: Trial) -> None:
+    """A selection that does not fit its array, or its extent, must raise SelectionError."""
     with t.raises(vfd.SelectionError):
         vfd.Part(0, vfd.Selection((12, 13))[:6, :10], np.zeros((10, 6)))
     with t.raises(vfd.SelectionError):
@@ -109,6 +114,9 @@ class _Watched(vfd.Wrapper):
 
 @case("D size 0 on", ["all ranks", "all but the last"])
 def empty(t: Trial, where: str) -> None:
+    """Makes every kind of call with no bytes, or with empty pieces among real ones. Nothing else
+    may change, and ranks with nothing to move must still take part.
+    """
     real = where != "all ranks" and t.rank == t.size - 1
     model, far = noise(64), 2**62
     t.seed(model)

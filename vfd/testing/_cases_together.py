@@ -2,7 +2,7 @@
 
 import errno
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +10,10 @@ import numpy as np
 
 import vfd
 
-from ._trial import Trial, case, noise
+from ._case import case, once
+from ._trial import Trial, noise
 
 _ENDS = ("first", "last")
-once = partial(case, transfers=False)
 
 
 def _culprit(t: Trial, end: str) -> int:
@@ -43,6 +43,9 @@ _BAD: dict[str, tuple[type[Exception], str, Callable[[], vfd.Vector]]] = {
 
 @case("F a bad request on the rank", _ENDS)
 def bad_request(t: Trial, end: str) -> None:
+    """One rank makes requests that are out of range or overlap. A collective call must raise on all
+    ranks, and nothing may be written.
+    """
     model, culprit = noise(1000), _culprit(t, end)
     t.seed(model)
     with t.open("r+") as file:
@@ -71,6 +74,9 @@ class _FailingHandle(vfd.WrapperHandle):
 
 @case("F a storage failure on the rank", _ENDS)
 def storage_failure(t: Trial, end: str) -> None:
+    """A wrapper above the driver raises ENOSPC on one rank, so that the driver is called on the
+    others only. Nobody may hang, and the file must work afterwards.
+    """
     handles, culprit, model = [], _culprit(t, end), noise(400 * t.size).reshape(-1, t.size)
 
     @dataclass(frozen=True)
@@ -98,6 +104,7 @@ def storage_failure(t: Trial, end: str) -> None:
 
 @once("F allocations differ on the rank", _ENDS, ranks=2)
 def allocations_differ(t: Trial, end: str) -> None:
+    """One rank allocates in another order. Every collective call must raise MismatchError."""
     with t.create(8) as file:
         file.write_same(0, b"12345678")
         for size in (1, 2) if t.rank == _culprit(t, end) else (2, 1):
@@ -110,6 +117,7 @@ def allocations_differ(t: Trial, end: str) -> None:
 
 @once("F calls differ on the rank", _ENDS, ["read", "close"], ranks=2)
 def calls_differ(t: Trial, end: str, other: str) -> None:
+    """One rank makes another collective call than the rest. All must raise MismatchError."""
     t.seed(b"12345678")
     with t.open("r+") as file, t.raises(vfd.MismatchError):
         if t.rank != _culprit(t, end):
@@ -123,6 +131,9 @@ def calls_differ(t: Trial, end: str, other: str) -> None:
 
 @once("F an exception in `with` on the rank", _ENDS, ["flush", "close"], ranks=2)
 def exception_in_with(t: Trial, end: str, then: str) -> None:
+    """One rank leaves `with` by an exception. The others must raise RankError, and the file must be
+    closed and free to open again.
+    """
     culprit = _culprit(t, end)
     file = t.create(8)
     expected = t.raises(KeyError) if t.rank == culprit else t.raises(vfd.RankError, rank=culprit)
@@ -136,6 +147,7 @@ def exception_in_with(t: Trial, end: str, then: str) -> None:
 
 @once("F a bad open on the rank", _ENDS, ranks=2)
 def bad_open(t: Trial, end: str) -> None:
+    """One rank gives a bad mode, or another path. All must raise, and the old file stay whole."""
     t.seed(b"old")
     culprit = _culprit(t, end)
     with t.raises(vfd.OptionError, rank=culprit):
@@ -147,6 +159,7 @@ def bad_open(t: Trial, end: str) -> None:
 
 @once("F in_rank_order with a failure on the rank", _ENDS, ranks=1)
 def rank_order(t: Trial, end: str) -> None:
+    """The ranks write in turn, and one raises. Each must see what those before it wrote."""
     with t.create(1 + t.size) as file:
         with t.raises(KeyError, rank=_culprit(t, end)), vfd.in_rank_order(t.comm):
             turn = file.read(0, 1)[0]
@@ -159,6 +172,7 @@ def rank_order(t: Trial, end: str) -> None:
 
 @case("F ranks overlap", ranks=2)
 def ranks_overlap(t: Trial) -> None:
+    """All ranks write the same places. Each byte must be one of theirs, and the gaps stay zero."""
     with t.create(4000) as file:
         for size, step in ((1, 2), (700, 1000)):
             addrs = np.arange(0, 4000, step)
@@ -173,6 +187,9 @@ def ranks_overlap(t: Trial) -> None:
 
 @once("F interleaved independent writes", ranks=2)
 def interleaved(t: Trial) -> None:
+    """The ranks write neighbouring 4-byte cells at the same time. A driver that patches whole
+    blocks loses some, and must not claim to be parallel.
+    """
     rows = 1200
     with t.create(rows * t.size * 4) as file:
         for seed in range(2):
@@ -185,3 +202,46 @@ def interleaved(t: Trial) -> None:
                     column = vfd.Selection(model.shape)[some, t.rank]
                     file.write_selection(vfd.Part(0, column, model[some, t.rank]))
             t.holds(file, model)
+
+
+@once("F a file of", ["the last rank", "all ranks but the first", "the ranks in reverse"], ranks=2)
+def some_ranks(t: Trial, who: str) -> None:
+    """Only those ranks write, shrink, reopen and delete a file. The driver must use the team and
+    the communicator of its request: with COMM_WORLD it hangs, or leaves work to the wrong rank.
+    """
+    first = {"the last rank": t.size - 1, "all ranks but the first": 1}.get(who, 0)
+    comm = t.comm.Split(t.rank >= first, -t.rank)
+    if t.rank >= first:
+        some, model = replace(t, comm=comm), noise(700 * comm.size)
+        some.seed(noise(5000, 1))
+        with some.create(len(model)) as file:
+            mine = model[700 * some.rank :][:700]
+            file.write(700 * some.rank, mine, transfer="collective")
+            file.flush()
+            some.equal(file.eof, len(model), "the stored size")
+            file.set_eoa(len(model) - 9)
+            file.truncate()
+        some.stored(model[:-9])
+        some.delete()
+    comm.Free()
+    t.barrier()
+
+
+@once("F a rank sees what another has changed", ranks=2)
+def no_stale_caches(t: Trial) -> None:
+    """Each rank in turn rewrites and extends the file, after all have read it and its size. After
+    a barrier, all must see the new bytes and the new size.
+    """
+    t.seed(noise(100))
+    with t.open("r+") as file:
+        for writer in (*range(t.size), 0):
+            file.read(0, file.eof)
+            file.allocate(100)
+            model = noise(file.eoa, file.eoa)
+            t.barrier()
+            if t.rank == writer:
+                file.write(0, model)
+            t.barrier()
+            t.equal(file.eof, len(model), "the stored size")
+            t.holds(file, model)
+    t.stored(model)

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 import vfd
 
-from ._trial import Trial, case
+from ._case import case
+from ._trial import Trial
 
 N = 1024
 
@@ -52,6 +53,9 @@ def _arrays(pieces: Pieces, form: str, backwards: bool) -> list[NDArray[np.int32
 
 
 def _read(t: Trial, pattern: str, form: str = "buffers", backwards: bool = False) -> None:
+    """Each rank reads pieces of its own 4096 bytes with one vector. The buffers must hold those
+    pieces, and the memory on either side of each must be untouched.
+    """
     model = np.arange(t.size * N, dtype=np.int32) * 65537
     t.seed(model)
     with t.open("r") as file:
@@ -63,10 +67,13 @@ def _read(t: Trial, pattern: str, form: str = "buffers", backwards: bool = False
                 values = model[t.rank * N + first :][:count].tolist()
                 got += np.asarray(array if form == "one size" else array.base).tolist()
                 expected += values if form == "one size" else [-1, *values, -1]
-            t.equal(np.array(got), np.array(expected), "the buffers")
+            t.equal(np.array(got, "i4"), np.array(expected, "i4"), "the buffers, back to back")
 
 
 def _write(t: Trial, pattern: str, form: str = "buffers", backwards: bool = False) -> None:
+    """Each rank writes pieces of its own 4096 bytes with one vector, over zeros. Every rank then
+    reads the whole file, before and after closing it.
+    """
     model = np.zeros(t.size * N, np.int32)
     with t.create(model.nbytes) as file:
         file.write(0, model if t.rank == 0 else b"")
@@ -85,24 +92,26 @@ def _write(t: Trial, pattern: str, form: str = "buffers", backwards: bool = Fals
 
 
 def read_backwards_on_odd_ranks(t: Trial) -> None:
+    """Each rank reads the quarters of its own 4096 bytes into four buffers, with one vector."""
     _read(t, "quarters", backwards=t.rank % 2 == 1)
 
 
-case("A1", ["whole"], needs="")(_read)
-case("A2", ["even then odd"], needs="")(_read)
-case("A3 quarters", needs="")(read_backwards_on_odd_ranks)
-case("A4", ["uneven"], needs="")(_read)
-case("A5", ["every 16th"], ["one size", "short list"], needs="")(_read)
-case("B1", ["whole"])(_write)
-case("B2", ["odd then even"])(_write)
-case("B3", ["quarters"])(_write)
+case("A1", ["whole"], title="read a block as one piece", needs="")(_read)
+case("A2", ["even then odd"], title="some ranks read, and some have no pieces", needs="")(_read)
+case("A3 quarters", title="read into four buffers", needs="")(read_backwards_on_odd_ranks)
+case("A4", ["uneven"], title="read pieces that are out of order", needs="")(_read)
+case("A5", ["every 16th"], ["one size", "short list"], title="read tiny pieces", needs="")(_read)
+case("B1", ["whole"], title="write a block as one piece")(_write)
+case("B2", ["odd then even"], title="some ranks write, and some have no pieces")(_write)
+case("B3", ["quarters"], title="write from four buffers")(_write)
 
 
-@case("B4 quarters backwards")
+@case("B4 quarters backwards", title="write from buffers in falling order")
 def write_backwards(t: Trial) -> None:
+    """Each rank writes the quarters of its own 4096 bytes from buffers in falling order."""
     _write(t, "quarters", backwards=True)
 
 
-case("B5", ["uneven"])(_write)
-case("B6", ["every 16th"], ["one size", "short list"])(_write)
-case("B7", ["eighths"])(_write)
+case("B5", ["uneven"], title="write pieces that are out of order")(_write)
+case("B6", ["every 16th"], ["one size", "short list"], title="write tiny pieces")(_write)
+case("B7", ["eighths"], title="write eight pieces with gaps")(_write)

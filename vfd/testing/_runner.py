@@ -19,11 +19,24 @@ from ._launch import command, end
 Job = Callable[[Any, Path], object]
 
 _START_SECONDS = 60
+# What a result starts with if the job has raised `unittest.SkipTest`.
+SKIPPED = "skipped: "
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one case went. `detail` has the ranks' tracebacks, or the reason for a skip."""
+    """How one case went.
+
+    Attributes
+    ----------
+    name : str
+        The case's name, which begins with the letter of its group.
+    status : str
+        "passed", "failed" or "skipped".
+    detail : str
+        For a failure: what the case does, expected against got, and the last calls. For a skip:
+        the reason.
+    """
 
     name: str
     status: Literal["passed", "failed", "skipped"]
@@ -66,7 +79,10 @@ def _one_launch(
                 if None not in results or not alive:
                     break
                 time.sleep(0.02)
-            problems = [f"rank {rank}: {text}" for rank, text in enumerate(results) if text]
+            if all(text and text.startswith(SKIPPED) for text in results):
+                yield Outcome(name, "skipped", str(results[0]).removeprefix(SKIPPED))
+                continue
+            problems = _problems(results)
             if None not in results:
                 yield Outcome(name, "failed" if problems else "passed", "\n".join(problems))
                 # After a failure the ranks may be out of step, and then they end the launch.
@@ -84,6 +100,13 @@ def _one_launch(
         process.wait(_START_SECONDS)
     finally:
         end(process)
+
+
+def _problems(results: list[str | None]) -> list[str]:
+    """What the ranks report. If all say the same, it is said once."""
+    if len(set(results)) == 1:
+        return [results[0]] if results[0] else []
+    return [f"rank {rank}: {text}" for rank, text in enumerate(results) if text]
 
 
 def _went_on(process: subprocess.Popen[bytes], logs: list[_Log], number: int) -> bool:

@@ -1,57 +1,31 @@
-"""What a case runs with, and the list of cases."""
+"""What a case runs with."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 import vfd
 
-from ._storage import stored_bytes
+from ._report import Calls, Recorded, as_bytes, difference
 
-F = TypeVar("F", bound=Callable[..., None])
+T = TypeVar("T")
 
 # Puts bytes where a read-only driver finds them, and returns the path to open.
 Plant = Callable[[str, bytes], str]
+# Returns the bytes of a closed file, without using the driver.
+StoredBytes = Callable[[str], bytes]
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    body: Callable[..., None]
-    arguments: tuple[Any, ...]
-    needs: tuple[str, ...]
-    # Whether it runs once in each transfer mode, and the fewest ranks that it makes sense on.
-    transfers: bool
-    ranks: int
-
-
-CASES: list[Case] = []
-
-
-def case(
-    name: str,
-    *choices: Iterable[Any],
-    needs: str = "writable",
-    transfers: bool = True,
-    ranks: int = 0,
-) -> Callable[[F], F]:
-    """Add a case for each combination of `choices`, which are passed after the trial."""
-
-    def add(body: F) -> F:
-        for arguments in itertools.product(*choices):
-            label = " ".join([name, *map(str, arguments)])
-            CASES.append(Case(label, body, arguments, tuple(needs.split()), transfers, ranks))
-        return body
-
-    return add
+class Failure(AssertionError):
+    """A check has failed. Its text says all that a traceback would."""
 
 
 @dataclass
@@ -63,6 +37,8 @@ class Trial:
     folder: Path
     transfer: vfd.Transfer
     plant: Plant | None = None
+    stored_bytes: StoredBytes | None = None
+    calls: Calls = field(default_factory=Calls)
 
     def __post_init__(self) -> None:
         self.rank: int = 0 if self.comm is None else self.comm.rank
@@ -71,12 +47,17 @@ class Trial:
         self.how: dict[str, Any] = {"transfer": self.transfer}
         self.collective = self.transfer is not vfd.Transfer.INDEPENDENT
 
-    def open(self, mode: str, **keywords: Any) -> vfd.File:
-        keywords = {"driver": self.driver, "comm": self.comm} | keywords
-        return vfd.open(keywords.pop("path", self.path), mode, **keywords)
+    # Files
 
-    def create(self, size: int) -> vfd.File:
-        file = self.open("w")
+    def open(self, mode: str, **keywords: Any) -> vfd.File:
+        path = os.fspath(keywords.pop("path", self.path))
+        shown = {key: value for key, value in keywords.items() if key not in ("driver", "comm")}
+        self.calls.add("vfd.open", path.removeprefix(f"{self.folder}{os.sep}"), mode, **shown)
+        file = vfd.open(path, mode, **{"driver": self.driver, "comm": self.comm} | keywords)
+        return cast(vfd.File, Recorded(file, self.calls))
+
+    def create(self, size: int, **keywords: Any) -> vfd.File:
+        file = self.open("w", **keywords)
         file.allocate(size)
         return file
 
@@ -86,12 +67,23 @@ class Trial:
         if self.driver.capabilities.writable:
             with self.create(len(data)) as file:
                 file.write(0, data if self.rank == 0 else b"")
-        elif self.plant:
-            self.path = self.gather(self.plant(self.path, data) if self.rank == 0 else "")[0]
+        elif plant := self.plant:
+            self.path = self.from_first(lambda: plant(self.path, data))
         else:
-            if self.rank == 0:
-                Path(self.path).write_bytes(data)
-            self.barrier()
+            self.from_first(lambda: Path(self.path).write_bytes(data))
+
+    def exists(self) -> bool:
+        return vfd.access(self.path, driver=self.driver, comm=self.comm).exists
+
+    def delete(self) -> None:
+        self.calls.add("vfd.delete", self.path.removeprefix(f"{self.folder}{os.sep}"))
+        vfd.delete(self.path, driver=self.driver, comm=self.comm)
+
+    def listing(self) -> set[Path]:
+        """Everything in the case's folder, at any depth."""
+        return set(self.folder.rglob("*"))
+
+    # Ranks
 
     def barrier(self) -> None:
         if self.comm is not None:
@@ -101,37 +93,36 @@ class Trial:
         self.barrier()
         return [value] if self.comm is None else list(self.comm.allgather(value))
 
-    def check(self, holds: object, problem: str) -> None:
-        problems = self.gather(None if holds else problem)
-        for rank, found in enumerate(problems):
-            if found is not None:
-                raise AssertionError(f"on rank {rank}: {found}")
+    def from_first(self, work: Callable[[], T]) -> T:
+        return cast(T, self.gather(work() if self.rank == 0 else None)[0])
 
-    def equal(self, got: Any, expected: Any, what: str) -> None:
-        if not isinstance(expected, bytes | bytearray | np.ndarray):
-            self.check(got == expected, f"{what} is {got!r}, not {expected!r}")
-            return
-        ours, theirs = _bytes(got), _bytes(expected)
-        if len(ours) != len(theirs):
-            self.check(False, f"{what} has {len(ours)} bytes, not {len(theirs)}")
-        elif len(wrong := np.flatnonzero(ours != theirs)):
-            at = wrong[0]
-            text = f"{len(wrong)} bytes differ, first at {at}: {ours[at]} in place of {theirs[at]}"
-            self.check(False, f"{what}: {text}")
-        else:
-            self.check(True, "")
+    # Checks
+
+    def check(self, holds: object, problem: str | None) -> None:
+        where = f"on rank {self.rank}, " if self.size > 1 else ""
+        for found in self.gather(None if holds else f"{where}{problem}\n{self.calls}"):
+            if found is not None:
+                raise Failure(found)
+
+    def equal(self, got: Any, expected: Any, what: str, start: int = 0) -> None:
+        problem = difference(got, expected, what, start)
+        self.check(problem is None, problem)
 
     def holds(self, file: vfd.File, model: Any) -> None:
         """After a barrier and nothing else, the whole file is the model."""
         self.barrier()
-        self.equal(file.read(0, file.eoa), _bytes(model), "the file")
+        self.equal(file.read(0, file.eoa), as_bytes(model), "the file")
 
-    def stored(self, model: Any) -> None:
-        """The closed file is the model, also by a way round the driver where we know one."""
+    def reopens_as(self, model: Any) -> None:
         with self.open("r") as file:
             self.holds(file, model)
-        found = stored_bytes(self.driver, self.path)
-        self.equal(_bytes(model) if found is None else found, _bytes(model), "the storage")
+
+    def stored(self, model: Any) -> None:
+        """The closed file is the model, also by a way round the driver if there is one."""
+        self.reopens_as(model)
+        if self.stored_bytes is not None:
+            self.calls.add("stored_bytes", os.path.basename(self.path))
+            self.equal(self.stored_bytes(self.path), as_bytes(model), "the storage")
 
     @contextmanager
     def raises(self, kind: type[BaseException] | None, **attributes: object) -> Iterator[None]:
@@ -143,11 +134,8 @@ class Trial:
             error = caught
         right = isinstance(error, kind or type(None))
         right &= all(getattr(error, key, None) == value for key, value in attributes.items())
-        self.check(right, f"expected {kind and kind.__name__} {attributes or ''}, got {error!r}")
-
-
-def _bytes(data: Any) -> NDArray[np.uint8]:
-    return np.frombuffer(data.tobytes() if isinstance(data, np.ndarray) else data, np.uint8)
+        wanted = (kind.__name__ if kind else "no error") + f" with {attributes}" * bool(attributes)
+        self.check(right, f"expected {wanted}, got {'no error' if error is None else repr(error)}")
 
 
 def noise(size: int, seed: int = 0) -> NDArray[np.uint8]:

@@ -9,8 +9,12 @@ import signal
 import sys
 import traceback
 from pathlib import Path
+from unittest import SkipTest
 
 from vfd._ranks.mpi import load_mpi, poll
+
+from ._runner import SKIPPED
+from ._trial import Failure
 
 # How long a failed rank waits for the others, who may be waiting for it in vain.
 _PATIENCE = 3
@@ -36,12 +40,16 @@ def main(scratch: Path) -> None:
             folder.mkdir(exist_ok=True)
             faulthandler.dump_traceback_later(timeout, file=stacks)
             signal.setitimer(signal.ITIMER_REAL, timeout + 1)  # All have written theirs by then.
-            failure = ""
+            failure = skip = ""
             try:
                 job(comm, folder)
+            except SkipTest as reason:
+                skip = f"{SKIPPED}{reason}"
+            except Failure as error:
+                failure = "\n".join([str(error), *getattr(error, "__notes__", [])])
             except BaseException:
                 failure = traceback.format_exc()
-            print(json.dumps(failure), file=results)
+            print(json.dumps(failure or skip), file=results)
             if ours and not poll(ours.Ibarrier().Test, _PATIENCE if failure else timeout + 2):
                 os._exit(1)
             if rank == 0:
