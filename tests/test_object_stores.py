@@ -156,25 +156,20 @@ class TestS3:
         s3.refuses = lambda query: query.startswith(("POST", "PUT"))
         with pytest.raises(PermissionError):
             vfd.open(s3.url, "w", driver=s3.driver)
-        with pytest.raises(io.UnsupportedOperation):
-            vfd.open(
-                f"simplecache::{s3.url}",
-                "w",
-                driver=vfd.get_driver("fsspec", storage_options={"s3": s3.options}),
-            )
 
     def test_memory_is_bounded(self, s3):
         code = f"""
-            import tracemalloc, vfd
+            import resource, vfd
+            peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
             driver = vfd.get_driver("fsspec", storage_options={s3.options!r})
             vfd.open({s3.url!r}, "w", driver=driver).close()
-            tracemalloc.start()
+            before = peak()
             for mode in ("w", "r+"):
                 with vfd.open({s3.url!r}, mode, driver=driver) as file:
                     file.write(file.allocate(1 + (128 << 20) * (mode == "w")), b"!")
-            print(tracemalloc.get_traced_memory()[1] >> 20)
+            print(peak() - before)
         """
-        assert int(succeeds(script(code)).split()[-1]) < 64
+        assert int(succeeds(script(code, limit=200)).split()[-1]) < 64
         assert s3.store.size(s3.url) == (128 << 20) + 2
 
 
@@ -185,6 +180,12 @@ def test_a_staged_file_in_fsspecs_memory(tmp_path):
         file.write(file.allocate(3), b"new")
         assert get(url, "fsspec") == b"old"
     assert get(url, "fsspec") == b"new"
+
+
+def test_a_store_behind_a_cache_is_refused(tmp_path):
+    driver = vfd.get_driver("fsspec", storage_options={"cache_storage": str(tmp_path)})
+    with pytest.raises(io.UnsupportedOperation, match="read-only here"):
+        vfd.open("simplecache::memory://f", "w", driver=driver)
 
 
 def test_a_staged_file_at_a_local_url(tmp_path):

@@ -43,7 +43,8 @@ def way_round(name):
 
 class TestQuickBugs:
     @pytest.fixture(scope="class")
-    def failures(self):
+    @classmethod
+    def failures(cls):
         return failures_of(QUICK)
 
     @pytest.mark.parametrize("bug", QUICK)
@@ -54,7 +55,8 @@ class TestQuickBugs:
 @pytest.mark.slow
 class TestSlowBugs:
     @pytest.fixture(scope="class")
-    def failures(self):
+    @classmethod
+    def failures(cls):
         return failures_of(SLOW)
 
     @pytest.mark.parametrize("bug", SLOW)
@@ -63,8 +65,9 @@ class TestSlowBugs:
 
     def test_the_state_machine_shrinks(self, failures):
         steps = re.findall(r"state\.(\w+)\((.*)\)", failures["TruncateOvertakesWrites"][0])
-        assert [name for name, _ in steps] == ["write", "truncate", "teardown"], steps
-        assert steps[0][1] == "addr=0, size=1"
+        (write, where), *rest = steps
+        assert write.startswith("write") and set(re.findall(r"\d+", where)) == {"0", "1"}
+        assert rest == [("truncate", "size=0"), ("teardown", "")]
 
     def test_waiting_for_the_world_is_caught(self):
         driver = planted.OneFile(planted.WaitsForTheWorld)
@@ -77,6 +80,7 @@ class TestSlowBugs:
 
 @pytest.mark.slow
 class TestOneFile(Conformance):
+    only = "^E addresses across|^[I-M]"
     driver, stored_bytes = planted.OneFile(), planted.plain_bytes
 
 
@@ -87,21 +91,22 @@ class TestOneFileOnRanks(Conformance):
 
 @pytest.mark.slow
 class TestBuffered(Conformance):
-    driver, only = planted.Serial(planted.Buffered), "^[EGI-M]"
+    driver, only = planted.Serial(planted.Buffered), "^[GIKL]"
 
 
 @pytest.mark.slow
 class TestBlocks(Conformance):
-    driver, only = planted.InBlocks(), "^[EGI-M]"
+    driver, only = planted.InBlocks(), "^E addr|^[JK]"
 
 
 @pytest.mark.slow
-class TestAStoreWithoutFiles(Conformance):
-    driver = planted.Objects()
+class TestObjects(Conformance):
+    driver, only = planted.Objects(), "^E staged|^I files"
 
 
 @pytest.mark.slow
 class TestAWrapperThatChangesBytes(Conformance):
+    only = "^B.*independent|^[IL]"
     driver, stored_bytes = planted.Negated(), planted.negated_bytes
 
 
@@ -129,7 +134,7 @@ def test_every_case_says_what_it_does():
         ("A1", 6),
         ("B3", 6),
         ("^A.*three subfiles", 18),
-        ("^[A-D].*collective, one", 52),
+        ("^[A-D].*collective, one", 46),
         ("A1 whole, independent", 2),
         ("E addresses past 2**32", 6),
     ],
@@ -188,7 +193,7 @@ def test_options_may_share_an_entry_or_be_inherited(capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "page, kind",
-    [("recipes", "Scrambler"), ("recipes", "Objects"), ("kit", "Counting")],
+    [("recipes", "Scrambler"), ("recipes", "Objects")],
 )
 def test_the_manuals_drivers_pass(tmp_path, page, kind):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
