@@ -49,7 +49,7 @@ def run(
         For a read-only driver: `plant(path, data)` stores the bytes, and returns the path to
         open. By default the driver is given ordinary files.
     fail_fast : bool
-        Whether to stop at the first failure.
+        Whether to stop at the first failure, which is then the last outcome.
     progress : callable, optional
         It is called after each case, with its outcome, how many are done, and how many will run.
     stored_bytes : callable, optional
@@ -76,7 +76,7 @@ def run(
             if progress:
                 progress(outcome, len(outcomes), total)
             if fail_fast and outcome.status == "failed":
-                break
+                return [*_skipped(entries), *outcomes]
     return outcomes + _skipped(entries)
 
 
