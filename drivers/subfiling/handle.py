@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import zlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from .concentrator import Concentrator, Operation, RemoteRequest, perform
 from .direct import DirectAccess
 from .draining import drain
 from .geometry import Request, Routed
+from .hosts import this_host
 from .opening import OpenSet
 from .subfiles import Subfiles
 
@@ -105,13 +107,30 @@ class SubfilingHandle(vfd.Handle):
             portions = self._geometry.route(pieces, tuning)
             self._ask(operation, (self._by_rank(routed, direct) for routed in portions))
 
-        if together and team.largest("subfiling: choosing a method", tuning.is_fine(request))[0]:
-            # Sent one rank at a time, fine pieces would each be sieved over the others' bytes.
+        if together and self._is_worth_exchanging(request):
             stripes = self._geometry.stripe_size, self._owners
             reading = operation == "read"
             vfd.kit.exchange(team, request, move, reading=reading, tuning=tuning, stripes=stripes)
         else:
             move(request)
+
+    def _is_worth_exchanging(self, request: Request) -> bool:
+        """Collective. Sent one rank at a time, fine pieces would be sieved over each other.
+
+        Larger pieces that lie far apart are not sieved, so on one host they go straight.
+        """
+        tuning, (count, nbytes) = self._tuning, vfd.kit.totals(request)
+        start, stop = vfd.kit.bounds(request) if request else (0, 0)
+        apart = stop - start - nbytes > count * tuning.max_gap
+        is_fine, straight = (
+            tuning.is_fine(request),
+            apart and nbytes >= count * tuning.max_local_piece,
+        )
+        host = zlib.crc32(this_host().encode())
+        fine, needed, highest_host, minus_lowest_host = self._team.largest(
+            "subfiling: choosing a method", is_fine, is_fine and not straight, host, -host
+        )
+        return bool(needed or (fine and highest_host != -minus_lowest_host))
 
     def size(self) -> int:
         everything: Routed = {index: [] for index in range(self._geometry.count)}
