@@ -668,3 +668,21 @@ def plain_bytes(path):
 
 def negated_bytes(path):
     return (-np.fromfile(path, np.uint8)).tobytes()
+
+
+# A read-only driver, whose files are stored by `plant`.
+
+
+class ReadOnly(Serial):
+    capabilities = vfd.Capabilities(writable=False, thread_safe=True)
+
+
+def plant_elsewhere(path, data):
+    Path(f"{path}.planted").write_bytes(data)
+    return f"{path}.planted"
+
+
+@caught_by("H reads of many sizes", ReadOnly)
+class ReadsOnlyTheFirstMebibyte(Plain):
+    def read(self, addr, buffer, context):
+        return super().read(addr % 2**20, buffer, context)

@@ -110,6 +110,10 @@ class TestAWrapperThatChangesBytes(Conformance):
     driver, stored_bytes = planted.Negated(), planted.negated_bytes
 
 
+class TestAReadOnlyDriver(Conformance):
+    driver, plant = planted.ReadOnly(), planted.plant_elsewhere
+
+
 def test_without_a_way_round_that_check_is_skipped():
     outcomes = run(planted.Negated(), only="^I the storage|^B1.*independent")
     assert [outcome.status for outcome in outcomes] == ["passed", "skipped"]
