@@ -34,20 +34,23 @@ def _changed(t: Trial, option: str, value: int) -> vfd.Driver:
     return dataclasses.replace(t.driver, **changes)
 
 
-def _traces(t: Trial, driver: vfd.Driver, value: int) -> int:
-    """How often a tiny file's storage, or its description, mentions a number."""
+def _empty_file(t: Trial, driver: vfd.Driver) -> bytes:
+    """What is stored for a file with no data, and the driver's description of it."""
     before = t.listing()
-    with t.create(1, driver=driver) as file:
-        file.write(0, b"?")
+    t.open("w", driver=driver).close()
     texts = [repr(driver.describe(t.path)).encode()]
-    for path in t.listing() - before:
+    for path in sorted(t.listing() - before):
         if path.is_file():
             with open(path, "rb") as stored:
-                texts.append(stored.read(1 << 16))
+                texts.append(stored.read(1 << 16).rstrip(b"\0"))
     vfd.delete(t.path, driver=driver)
+    return b"\0\0\0\0".join(filter(None, texts)) + b"\0\0\0\0"
+
+
+def _mentions(stored: bytes, value: int) -> int:
     packed = value.to_bytes(8, "little").rstrip(b"\0").ljust(4, b"\0")
     forms = rb"(?<!\d)%d(?!\d)" % value, re.escape(packed), re.escape(packed[::-1])
-    return sum(len(re.findall(form, text)) for form in forms for text in texts)
+    return sum(len(re.findall(form, stored)) for form in forms)
 
 
 def _recorded_pair(t: Trial, option: str, value: int) -> tuple[vfd.Driver, vfd.Driver] | None:
@@ -55,9 +58,12 @@ def _recorded_pair(t: Trial, option: str, value: int) -> tuple[vfd.Driver, vfd.D
     for other in (3 * value, 2 * value):
         try:
             ours, theirs = _changed(t, option, value), _changed(t, option, other)
-            return (ours, theirs) if _traces(t, theirs, other) > _traces(t, ours, other) else None
+            first, again, changed = (_empty_file(t, driver) for driver in (ours, ours, theirs))
         except _REFUSALS:
             continue
+        # If no two files are alike, as with a time in the header, look for the number itself.
+        if first == again != changed or _mentions(changed, other) > _mentions(first, other):
+            return ours, theirs
     return None
 
 

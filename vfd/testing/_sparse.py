@@ -26,7 +26,7 @@ FARTHEST = 2**41 + 2**20
 
 # What one file of a case may cost, in bytes held or moved. Files and seconds are priced in bytes.
 _BUDGET = 256 << 20
-_PRICE_OF_A_FILE, _PRICE_OF_A_SECOND = 64 << 10, 32 << 20
+_PRICE_OF_A_FILE, _PRICE_OF_A_SECOND, _PRICE_OF_A_BUSY_SECOND = 64 << 10, 48 << 20, 128 << 20
 
 
 class Reach(NamedTuple):
@@ -55,6 +55,7 @@ def require_reach(t: Trial, size: int) -> None:
 def _explore(t: Trial) -> Reach:
     """Make ever larger files, each as large as the cost of the last shows to be safe."""
     t.path, size = str(t.folder / "probe.bin"), 1 << 18
+    _cost_of(t, size)  # The first file also pays for imports and connections.
     cost = _cost_of(t, size)
     places = max(2, _BUDGET // cost)
     while size < FARTHEST and cost < _BUDGET // 2:
@@ -69,7 +70,8 @@ def _explore(t: Trial) -> Reach:
 
 
 def _cost_of(t: Trial, size: int) -> int:
-    files, moved, resident, began = t.listing(), _moved(), _resident(), time.monotonic()
+    files, moved, resident = t.listing(), _moved(), _resident()
+    began, busy = time.monotonic(), time.process_time()
     tracemalloc.start()
     try:
         with t.create(size) as file:
@@ -80,6 +82,7 @@ def _cost_of(t: Trial, size: int) -> int:
         tracemalloc.stop()
     costs = [allocated, _moved() - moved, _resident() - resident]
     costs.append(int((time.monotonic() - began) * _PRICE_OF_A_SECOND))
+    costs.append(int((time.process_time() - busy) * _PRICE_OF_A_BUSY_SECOND))
     costs.append(sum(512 * new.lstat().st_blocks + _PRICE_OF_A_FILE for new in t.listing() - files))
     t.delete()
     return max(*costs, 1)
