@@ -5,6 +5,7 @@ import os
 import shutil
 import stat
 import struct
+import tempfile
 from pathlib import Path
 from zlib import crc32
 
@@ -364,9 +365,9 @@ def test_a_reader_needs_no_right_to_write():
         file = vfd.open("f")
         print(file.read(0, file.eoa).hex())
     """
-    for folder in Path.cwd().parents[:3]:
-        folder.chmod(folder.stat().st_mode | 0o011)
-    assert bytes.fromhex(succeeds(script(code))) == committed
+    with tempfile.TemporaryDirectory() as folder:  # No other user may enter pytest's folders.
+        shutil.copytree(".", folder, dirs_exist_ok=True)
+        assert bytes.fromhex(succeeds(script(code, cwd=folder))) == committed
 
 
 @pytest.mark.parametrize("log", ["whole", "damaged"])

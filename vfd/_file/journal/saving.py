@@ -14,13 +14,15 @@ from vfd._file.journal.log import Log
 from vfd._file.journal.ranges import Ranges
 from vfd._ranks.owned import OwnedTeam
 from vfd._request.pieces import Pieces, bounds
-from vfd._request.vector import MAX_ADDRESS, Vector
+from vfd._request.vector import MAX_ADDRESS, Vector, as_vector
 
 # Listing a piece and gathering it costs about as much as saving a gap of this size along with it.
 GAP_BYTES = 64
 # A loop over the same bytes adds this many probes to a transaction, and then nothing more.
 _MOST_REPEATS = 1024
 _MOST_LAYOUTS = 1 << 14
+# So few pieces are saved sooner one by one than with arrays.
+_FEW_PIECES = 4
 _SAMPLES, _SAMPLE_BYTES = 16, 128
 
 
@@ -60,6 +62,10 @@ class Saver:
 
     def save_request(self, handle: Handle, request: Sequence[Pieces]) -> None:
         """On several ranks it saves no gaps: another rank may be writing them at this moment."""
+        if sum(pieces.count for pieces in request) <= _FEW_PIECES:
+            for addr, new in as_vector(request):
+                self.save_range(handle, addr, addr + len(new), new)
+            return
         gap = GAP_BYTES if self._team.size == 1 else 0
         if _is_dense(request, gap):
             self.save_range(handle, *bounds(request), _first_bytes(request))

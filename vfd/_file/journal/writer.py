@@ -176,28 +176,31 @@ class JournalWriter(Handle):
             raise self._broken
         self.has_changes |= bool(request)
         old = clip(request, 0, self._protected)
+        count = sum(pieces.count for pieces in old)
+        alone = context.transfer is Transfer.INDEPENDENT or self._team.size == 1
+        waits = not alone and count >= _MANY_PIECES  # To see whether the ranks can share the work.
 
-        def announce() -> list[int]:
+        def begin() -> list[int]:
             if request and (stop := bounds(request)[1]) > self._reach:
                 self._grow_to(stop)
-            start, stop = bounds(old) if old else (MAX_ADDRESS, 0)
-            count, nbytes = sum(p.count for p in old), sum(p.nbytes for p in old)
-            return [-start, stop, count, nbytes + GAP_BYTES * count]
-
-        if context.transfer is Transfer.INDEPENDENT or self._team.size == 1:
-            announce()
+            if waits:
+                (start, stop), nbytes = bounds(old), sum(pieces.nbytes for pieces in old)
+                return [-start, stop, nbytes + GAP_BYTES * count]
             if old:
                 self._save(self._saver.save_request, self._inner, old)
-            return
-        minus_start, stop, count, worth = self._team.largest_of("journal: a write", announce)
-        if not count:
+            return [-MAX_ADDRESS, 0, 0]
+
+        if alone:
+            begin()
             return
         # No rank writes before all have saved, so even where they overlap, all save the old value.
-        with self._team.step("journal: saving"):
-            if count >= _MANY_PIECES and stop + minus_start <= worth * self._team.size:
-                self._save_share(-minus_start, stop)
-            elif old:
-                self._save(self._saver.save_request, self._inner, old)
+        minus_start, stop, worth = self._team.largest_of("journal: a write", begin)
+        if worth:
+            with self._team.step("journal: saving"):
+                if stop + minus_start <= worth * self._team.size:
+                    self._save_share(-minus_start, stop)
+                elif waits:
+                    self._save(self._saver.save_request, self._inner, old)
 
     def _save_share(self, start: int, stop: int) -> None:
         """Of a range that all ranks save together."""
