@@ -3,6 +3,7 @@
 import os
 import warnings
 from contextlib import nullcontext
+from functools import partial
 
 import h5py
 import hdf5plugin
@@ -345,7 +346,12 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
     values = np.arange(1 << 20).reshape(-1, 256)
     with create(comm, folder) as file:
         file["d"] = values
-    with vfd.h5.File(folder / "f.h5", driver="log", comm=comm) as file, file["d"].collective:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        vfd.h5.File(folder / "f.h5", driver="log", comm=comm) as file,
+        file["d"].collective,
+    ):
+        patch.setattr("vfd.h5._serial.meetings._READ_BYTES_PER_SECOND", 1 if readers == 3 else 1e8)
         for _ in range(2):
             comm.Barrier()
             if comm.rank < readers:
@@ -370,3 +376,24 @@ def test_a_write_of_no_field_changes_nothing(comm, folder):
 
     with h5py.File(folder / f"stock{comm.rank}.h5", "w") as model, create(comm, folder) as file:
         assert outcome(file, lambda dataset: dataset.collective) == outcome(model, nullcontext)
+
+
+@mpi(2)
+@each("late", ["nobody", "by a barrier", "by a call"])
+def test_ranks_write_together_if_all_come_and_else_at_the_end(comm, folder, late):
+    values = np.arange(1 << 19).reshape(-1, 256)
+    with pytest.MonkeyPatch.context() as patch, create(comm, folder) as file, file.collective:
+        patch.setattr("vfd.h5._serial.meetings._WRITE_BYTES_PER_SECOND", 1e6)
+        patch.setattr("vfd.h5._serial.meetings._LONGEST_WAIT", 30 if late == "nobody" else 0.3)
+        dataset = file.create_dataset("d", values.shape, "i8")
+        between = {"nobody": int, "by a barrier": comm.Barrier}.get(
+            late, partial(file.create_group, "g")
+        )
+        if comm.rank:
+            between()
+        dataset[:, comm.rank :: 2] = values[:, comm.rank :: 2]
+        if not comm.rank:
+            between()
+        assert bool(file.vfd_session.store.queue.rounds) == (late != "nobody")
+    with stock(comm, folder) as file:
+        assert_array_equal(file["d"], values)

@@ -32,6 +32,7 @@ class Steps:
     def __init__(self, store: Store) -> None:
         self._store, self.team = store, store.file.team
         self._has_opened = False
+        self.records = 0
 
     def opened(self) -> None:
         self._has_opened = True
@@ -47,6 +48,7 @@ class Steps:
 
     def record(self, *facts: object) -> None:
         """Add to the digest."""
+        self.records += 1
         self.team.record(zlib.crc32(repr(facts).encode()))
 
     @contextmanager

@@ -42,7 +42,6 @@ class ParallelStore(Store):
         self.steps, self.history, self.spool = Steps(self), History(), Spool()
         file.team.explain_with(lambda: self.history.entries, OTHER_CAUSES)
         self.queue = Queue(file, self.spool)
-        self.open_blocks = 0
         self.is_copying = False  # A copy may read other files.
         # Says that a block's writes were lost, when the file closes with no other error.
         self.lost: Exception | None = None
@@ -66,6 +65,7 @@ class ParallelStore(Store):
         files.never_evict_metadata(access_list)
 
     def opened(self, file_id: FileId) -> None:
+        super().opened(file_id)
         struct = callbacks.struct_of(file_id)
         assert struct is not None
         self.file_id, self._struct = file_id, struct
@@ -216,9 +216,24 @@ class ParallelStore(Store):
     def write_many_own(self, request: Sequence[vfd.Pieces]) -> None:
         request = self.narrow(request) if self.narrow else request
         if self.open_blocks:
-            self.attempt(self.queue.write, request)
+            self.attempt(self._write_in_a_block, request)
         elif request:
             self.attempt(write_request, self.file, request)
+
+    def _write_in_a_block(self, request: Sequence[vfd.Pieces]) -> None:
+        follows_queued = any(self.queue.meets(pieces.start, pieces.stop) for pieces in request)
+        if not follows_queued and self._all_move_now(request, writing=True):
+            self.file.write_selection(*request, transfer="collective", mem_type=MemType.DRAW)
+        else:
+            self.queue.write(request)
+
+    def _all_move_now(self, request: Sequence[vfd.Pieces], *, writing: bool) -> bool:
+        is_own = self._writes in (Writes.OWN, Writes.LOW_LEVEL) and self.failure is None
+        return is_own and super()._all_move_now(request, writing=writing)
+
+    def _place(self) -> int:
+        """A collective transfer compares the digests, so the ranks must have come equally far."""
+        return hash((self.steps.records, self.eoa))
 
     def _raises_at_once(self) -> bool:
         """In a collective block a failure waits for the end, where all ranks hear of it."""
@@ -279,6 +294,8 @@ class ParallelStore(Store):
 
     def _close(self, ending: Ending) -> None:
         phase = self.steps.phase
+        if self.meetings:
+            self.meetings.before_close()
         if phase is Phase.CLOSED:
             return
         if phase is Phase.OPENING or (phase is Phase.DIVERGED and ending.error is None):

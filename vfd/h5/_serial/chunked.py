@@ -7,9 +7,11 @@ a thread. What the engine leaves, such as a chunk that was never written, goes t
 from __future__ import annotations
 
 import errno
+import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from math import prod
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -21,7 +23,7 @@ from .box import Box, through_hdf5
 from .deflating import Deflater
 from .readahead import ExpectedChunks, fetch
 from .store import Store
-from .threads import in_order, thread_count
+from .threads import in_order, thread_count, under_way
 from .tiles import Tile
 
 _TILE_BYTES = 2 << 20
@@ -58,15 +60,19 @@ class ChunkedArray:
     def _cache_bytes(self) -> int:
         return int(self._dataset.get_access_plist().get_chunk_cache()[1])
 
-    def _plan(self, touched: Tile) -> tuple[Iterator[Tile], int]:
-        """The tiles, and the number of threads for them."""
+    def _plan(self, touched: Tile) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
+        """The tiles, each with room for its chunks, and the number of threads for them."""
         total = touched.size * self._chunk_bytes
         least = _LEAST_TILE_BYTES if self._filters else _TILE_BYTES
         if total < 2 * least or touched.size == 1:
-            return iter([touched]), 1
+            return iter([(touched, np.empty(total, np.uint8))]), 1
         threads = thread_count(self._store.file.team.size)
         each = min(_TILE_BYTES, max(least, total // (4 * threads))) if threads > 1 else _TILE_BYTES
-        return touched.split(each // self._chunk_bytes), threads
+        most = max(1, each // self._chunk_bytes)
+        # The rooms take turns, since fresh memory costs more than copying into it.
+        rooms = [np.empty(most * self._chunk_bytes, np.uint8) for _ in range(under_way(threads))]
+        pairs = zip(touched.split(most), itertools.cycle(rooms))
+        return ((tile, room[: tile.size * self._chunk_bytes]) for tile, room in pairs), threads
 
     # Reading
 
@@ -75,14 +81,13 @@ class ChunkedArray:
         touched = Tile.touched_by(box, self._chunks)
         if not self._suits(box, touched):
             return None
-        # Zeros, since HDF5 may fill in nothing for a missing chunk.
         values = np.zeros(box.counts, self.dtype) if out is None else out.reshape(box.counts)
         if self._filters and self._deflater is None:
             self._read_expected(box, touched, values)
             return values.reshape(box.shape)
         tiles, threads = self._plan(touched)
         left: list[Box] = []
-        jobs = (self._fetched(tile, box, values.view(self._cell), left) for tile in tiles)
+        jobs = (self._fetched(*pair, box, values.view(self._cell), left) for pair in tiles)
         try:
             for _ in in_order(jobs, threads):
                 pass
@@ -90,10 +95,14 @@ class ChunkedArray:
             error.filename = error.filename or self._store.file.path
             raise
         for part in left:
+            if out is None:  # HDF5 may fill in nothing for a missing chunk.
+                values.view(self._cell)[_relative(part, box)] = np.zeros((), self._cell)
             through_hdf5(self._dataset.read, self._dataset, part, box, values)
         return values.reshape(box.shape)
 
-    def _fetched(self, tile: Tile, box: Box, values: Array, left: list[Box]) -> Callable[[], None]:
+    def _fetched(
+        self, tile: Tile, room: Bytes, box: Box, values: Array, left: list[Box]
+    ) -> Callable[[], None]:
         """Read a tile's chunks. Returns the job that unpacks them, and adds the rest to `left`."""
         corners = tile.corners()
         addrs, sizes, masks = hdf5_chunks.locate(self._dataset, corners)
@@ -106,28 +115,26 @@ class ChunkedArray:
             text = f"a chunk of {self._chunk_bytes} bytes is said to take {sizes.max()}"
             raise vfd.DamagedError(errno.EIO, text)
         self._store.before_reading_past_hdf5()
-        data, offsets = fetch(self._store.file, addrs[plain], sizes[plain])
-        chunks = np.stack([np.flatnonzero(plain), offsets, offsets + sizes[plain]], axis=1)
-        return partial(self._unpack, data, chunks, tile, box, values)
+        if not self._filters and (sizes[plain] != self._chunk_bytes).any():
+            raise vfd.DamagedError(errno.EIO, "an unfiltered chunk does not have its full size")
+        as_cells = not self._filters and plain.all() and (np.diff(addrs) > 0).all()
+        data, offsets = fetch(
+            self._store.file, addrs[plain], sizes[plain], room if as_cells else None
+        )
+        starts = () if as_cells else zip(np.flatnonzero(plain), offsets, sizes[plain], strict=True)
+        stored = [(number, data[offset : offset + size]) for number, offset, size in starts]
+        return partial(self._unpack, stored, tile, room, box, values)
 
-    def _unpack(self, data: Bytes, chunks: Integers, tile: Tile, box: Box, values: Array) -> None:
-        """A row of `chunks` is a chunk's number in the tile, and its start and stop in `data`."""
-        size = self._chunk_bytes
-        if self._deflater is None and (chunks[:, 2] - chunks[:, 1] != size).any():
-            raise vfd.DamagedError(errno.EIO, f"an unfiltered chunk does not have its {size} bytes")
-        if (
-            self._deflater is None
-            and len(chunks) == tile.size
-            and (np.diff(chunks[:, 1]) > 0).all()
-        ):
-            cells = data
-        else:
-            cells = np.empty((tile.size, size), np.uint8)
-            for number, start, stop in chunks.tolist():
-                if self._deflater is None:
-                    cells[number] = data[start:stop]
-                else:
-                    self._deflater.decode(data[start:stop], cells[number])
+    def _unpack(
+        self, stored: list[tuple[SupportsIndex, Bytes]], tile: Tile, room: Bytes, box: Box, values: Array
+    ) -> None:
+        """`stored` has each chunk that is not in its place in `room` yet, with its number."""
+        cells = room.reshape(tile.size, self._chunk_bytes)
+        for number, chunk in stored:
+            if self._deflater is None:
+                cells[number] = chunk
+            else:
+                self._deflater.decode(chunk, cells[number])
         for source, target in tile.matching(cells.view(self._cell), box, values):
             target[...] = source
 
@@ -161,8 +168,7 @@ class ChunkedArray:
             return False
         tiles, threads = self._plan(touched)
         inside = values[_relative(whole, box)].view(self._cell)
-        fill = hdf5_chunks.fill_element(self._dataset, self._created).view(self._cell)
-        jobs = (partial(self._pack, tile, whole, inside, fill) for tile in tiles)
+        jobs = (partial(self._pack, *pair, whole, inside, self._fill) for pair in tiles)
         for corners, sizes, data in in_order(jobs, threads):
             masks = np.zeros_like(sizes)
             if self._filters:
@@ -170,11 +176,18 @@ class ChunkedArray:
                 addrs = hdf5_chunks.replace(self._dataset, corners, sizes, masks, old)
             else:
                 addrs = hdf5_chunks.place(self._dataset, corners, sizes, masks)
-            self._store.write_many_own([chunks_at(addrs, sizes, data)])
+            if (np.diff(addrs) == sizes[:-1]).all():
+                self._store.write_own(int(addrs[0]), data)
+            else:
+                self._store.write_many_own([chunks_at(addrs, sizes, data)])
         for part in _around(whole, box):
             some = np.ascontiguousarray(values[_relative(part, box)])
             through_hdf5(self._dataset.write, self._dataset, part, part, some)
         return True
+
+    @cached_property
+    def _fill(self) -> Array:
+        return hdf5_chunks.fill_element(self._dataset, self._created).view(self._cell)
 
     def _whole_chunks(self, box: Box, limits: tuple[int | None, ...]) -> Box | None:
         starts, counts = [], []
@@ -184,10 +197,10 @@ class ChunkedArray:
         return Box(starts, counts, counts) if min(counts) > 0 else None
 
     def _pack(
-        self, tile: Tile, box: Box, values: Array, fill: Array
+        self, tile: Tile, room: Bytes, box: Box, values: Array, fill: Array
     ) -> tuple[Integers, Integers, Bytes]:
         """A tile's corners, and its chunks' sizes and bytes as they are stored."""
-        corners, cells = tile.corners(), np.empty((tile.size, self._chunk_bytes), np.uint8)
+        corners, cells = tile.corners(), room.reshape(tile.size, self._chunk_bytes)
         at_an_edge = (corners + self._chunks > np.add(box.starts, box.counts)).any(axis=1)
         cells.view(self._cell)[at_an_edge] = fill
         for target, source in tile.matching(cells.view(self._cell), box, values):

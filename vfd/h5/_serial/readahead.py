@@ -60,15 +60,21 @@ class MetadataBlocks:
         self._blocks.clear()
 
 
-def fetch(file: vfd.File, addrs: Integers, sizes: Integers) -> tuple[Bytes, Integers]:
+def fetch(
+    file: vfd.File, addrs: Integers, sizes: Integers, room: Bytes | None = None
+) -> tuple[Bytes, Integers]:
     """Read chunks in one request. Returns their bytes, and where each chunk begins in those."""
     order = np.argsort(addrs)
-    offsets = np.empty_like(addrs)
-    offsets[order] = np.cumsum(sizes[order]) - sizes[order]
-    data = np.empty(sizes.sum(), np.uint8)
-    file.read_vector(
-        vfd.Vector(addrs[order], sizes[order], data).joined(), mem_type=vfd.MemType.DRAW
+    addrs, sizes = addrs[order], sizes[order]
+    ends, offsets = np.cumsum(sizes), np.empty_like(addrs)
+    offsets[order] = ends - sizes
+    data = (
+        np.empty(ends[-1], np.uint8) if room is None or len(room) < ends[-1] else room[: ends[-1]]
     )
+    if (np.diff(addrs) == sizes[:-1]).all():
+        file.read_into(int(addrs[0]), data, mem_type=vfd.MemType.DRAW)
+    else:
+        file.read_vector(vfd.Vector(addrs, sizes, data).joined(), mem_type=vfd.MemType.DRAW)
     return data, offsets
 
 

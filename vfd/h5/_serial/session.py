@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial, wraps
 from weakref import WeakValueDictionary
 
@@ -67,7 +67,15 @@ class Session:
 
     def block(self) -> AbstractContextManager[None]:
         """A collective block on the whole file."""
-        return self.store.meetings.block() if self.store.meetings else nullcontext()
+        return self._readers_block()
+
+    @contextmanager
+    def _readers_block(self) -> Iterator[None]:
+        self.store.open_blocks += 1
+        try:
+            yield
+        finally:
+            self.store.open_blocks -= 1
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.store.flush_all(flush_hdf5, sync)

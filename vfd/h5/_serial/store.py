@@ -64,6 +64,7 @@ class Store:
         self.expected: ExpectedChunks | None = None
         self.after_close: list[Callable[[], object]] = []
         self.meetings: Meetings | None = None
+        self.open_blocks = 0  # The collective blocks that this rank is in.
         self._users = 0
         self._failure_was_raised = self._finished = False
         self.family_block: tuple[bytes, int] | None = None
@@ -110,6 +111,14 @@ class Store:
         if self.file.team.size > 1:
             self.meetings = Meetings(self.file.team)
             self.after_close.append(self.meetings.after_close)
+
+    def _all_move_now(self, request: Sequence[vfd.Pieces], *, writing: bool) -> bool:
+        if self.meetings is None or not self.open_blocks:
+            return False
+        return self.meetings.all_move_now(request, writing=writing, place=self._place())
+
+    def _place(self) -> int:
+        return 0
 
     # Failure
 
@@ -173,7 +182,7 @@ class Store:
         self.write(kind, addr, memory)
 
     def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
-        if self.meetings and self.meetings.all_read_now(request):
+        if self._all_move_now(request, writing=False):
             self.file.read_selection(*request, transfer="collective", mem_type=kind)
         elif len(request) == 1 and isinstance(request[0], vfd.Vector):
             self.file.read_vector(request[0], mem_type=kind)

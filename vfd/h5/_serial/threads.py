@@ -26,6 +26,11 @@ def thread_count(ranks: int) -> int:
     return max(1, min(allowed, cores // local, _MOST_THREADS))
 
 
+def under_way(threads: int) -> int:
+    """The most jobs of `in_order` that have been made, and whose results are not yet done with."""
+    return 1 if threads == 1 else threads + 1
+
+
 def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """The jobs' results. The jobs are made on this thread, only a few ahead of their results."""
     if threads == 1:
@@ -35,7 +40,7 @@ def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
         running: deque[Future[T]] = deque()
         for job in jobs:
             running.append(pool.submit(job))
-            if len(running) > threads:
+            if len(running) == under_way(threads):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
