@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import errno
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from math import prod
 from typing import SupportsIndex
@@ -126,7 +126,12 @@ class ChunkedArray:
         return partial(self._unpack, stored, tile, room, box, values)
 
     def _unpack(
-        self, stored: list[tuple[SupportsIndex, Bytes]], tile: Tile, room: Bytes, box: Box, values: Array
+        self,
+        stored: Sequence[tuple[SupportsIndex, Bytes]],
+        tile: Tile,
+        room: Bytes,
+        box: Box,
+        values: Array,
     ) -> None:
         """`stored` has each chunk that is not in its place in `room` yet, with its number."""
         cells = room.reshape(tile.size, self._chunk_bytes)
