@@ -397,3 +397,33 @@ def test_ranks_write_together_if_all_come_and_else_at_the_end(comm, folder, late
         assert bool(file.vfd_session.store.queue.rounds) == (late != "nobody")
     with stock(comm, folder) as file:
         assert_array_equal(file["d"], values)
+
+
+@mpi(2)
+def test_strings_that_are_broadcast_in_a_block(comm, folder):
+    with create(comm, folder) as file, file.collective:
+        dataset = file.create_dataset("s", (4, 2), h5py.string_dtype())
+        dataset[2 * comm.rank : 2 * comm.rank + 2] = [f"a{comm.rank}", f"b{comm.rank}"]
+    with stock(comm, folder) as file:
+        assert file["s"][:].tolist() == [[b"a0", b"b0"]] * 2 + [[b"a1", b"b1"]] * 2
+
+
+@mpi(2)
+def test_writes_to_a_deleted_dataset_never_reach_its_successor(comm, folder):
+    with create(comm, folder, libver="latest") as file:
+        old = file.create_dataset("old", (1000,), "i4")
+        file.attrs["large"], file["end"] = np.arange(20_000), np.arange(5000)
+        file.flush()
+        with file.collective:
+            old[comm.rank :: 2] = 7
+            del old, file["old"], file.attrs["large"]
+            file["new"] = np.ones(1000, "i4")
+        assert (file["new"][:] == 1).all()
+
+
+@mpi(2)
+def test_strings_are_stored_during_a_visit(comm, folder):
+    with create(comm, folder) as file:
+        file["g/a"] = 1
+        assert file.visititems(lambda name, thing: thing.attrs.create("units", name)) is None
+        assert (file.visit(lambda name: name), file["g/a"].attrs["units"]) == ("g", "g/a")

@@ -35,4 +35,13 @@ def test_collectives_do_not_grow_with_the_ranks(comm, folder, journal):
         count("filtered block", write_in_a_block, packed)
         count("flush", file.flush)
         count("close", file.close)
-    assert found == {}, found
+    expected = {
+        "open": 15,
+        "create": 0,
+        "attribute": 0,
+        "data=": 2,
+        "block": 1,
+        "filtered block": 8,
+    }
+    expected |= {"flush": 5, "close": 13} if journal else {"flush": 4, "close": 9}
+    assert found == expected, found

@@ -235,3 +235,17 @@ def test_a_newer_hdf5_is_tried_and_refused_only_if_that_fails(monkeypatch, broke
     with refused if broken else contextlib.nullcontext():
         _selfcheck.check_unknown_hdf5()
     assert calls
+
+
+def test_a_mounted_files_dataset_is_its_own():
+    with vfd.h5.File("a.h5", "w") as outer, vfd.h5.File("b.h5", "w") as inner:
+        outer["x"], inner["x"] = np.arange(8), 100 + np.arange(8)
+        outer.create_group("m")
+        h5py.h5f.mount(outer.id, b"m", inner.id)
+        assert (outer["x"][1], outer["m/x"][1]) == (1, 101)
+        h5py.h5f.unmount(outer.id, b"m")
+
+
+def test_the_chunk_engines_array_owns_its_data():
+    with vfd.h5.File("f.h5", "w") as file:
+        assert file.create_dataset("d", data=np.ones((2, 8)), chunks=(1, 2))[0].flags.owndata

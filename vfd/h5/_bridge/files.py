@@ -24,6 +24,11 @@ def address_of(thing: ObjectId) -> int:
     return int(h5g.get_objinfo(thing).objno[0])
 
 
+def file_number(thing: ObjectId) -> int:
+    """HDF5 numbers the files as it opens them, and never uses a number twice."""
+    return int(h5g.get_objinfo(thing).fileno[0])
+
+
 def is_linked(thing: ObjectId) -> bool:
     return bool(h5g.get_objinfo(thing).nlink)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Callable, Iterable
 
 import h5py
 import numpy as np
@@ -98,6 +99,26 @@ class Group(serial.Group):
         with dataset.collective:
             dataset[first:stop] = data[first:stop]
 
+    # While HDF5 walks a file, it cannot flush, and so `func` could store no string.
+
+    def visit(self, func: Callable[[Anything], Anything]) -> Anything:
+        return _first_result(map(func, self._listed(serial.Group.visit)))
+
+    def visititems(self, func: Callable[[Anything, H5Object], Anything]) -> Anything:
+        return _first_result(func(name, self[name]) for name in self._listed(serial.Group.visit))
+
+    def visit_links(self, func: Callable[[Anything], Anything]) -> Anything:
+        return _first_result(map(func, self._listed(serial.Group.visit_links)))
+
+    def visititems_links(self, func: Callable[[Anything, Anything], Anything]) -> Anything:
+        names = self._listed(serial.Group.visit_links)
+        return _first_result(func(name, self.get(name, getlink=True)) for name in names)
+
+    def _listed(self, walk: Callable[..., None]) -> list[Anything]:
+        names: list[Anything] = []
+        walk(self, names.append)
+        return names
+
     def require_dataset(self, *arguments: Anything, **keywords: Anything) -> H5Object:
         _refuse_what_ranks_cannot_share(keywords, self.vfd_session.options)
         return super().require_dataset(*arguments, **keywords)
@@ -149,6 +170,10 @@ class Group(serial.Group):
         session.store.steps.record("del", _last_part(self, name), hard and files.address_of(target))
         if target is not None:
             session.store.deleted.hold(target)
+
+
+def _first_result(results: Iterable[Anything]) -> Anything:
+    return next((result for result in results if result is not None), None)
 
 
 def _last_part(group: H5Object, name: Anything) -> bytes:

@@ -30,7 +30,7 @@ class Replay:
         elements = transfer.elements()
         if elements.dtype.hasobject:
             rehearse_writing(elements, transfer.stored)  # A bad value must not reach other ranks.
-        self.writes.append(pickle.dumps((transfer.in_file, elements, transfer.kind)))
+        self.writes.append(pickle.dumps((_coordinates(transfer.in_file), elements, transfer.kind)))
 
     def read(self, in_memory: SpaceId, in_file: SpaceId, array: Array, kind: TypeId) -> None:
         """As `DatasetID.read`, from a copy of the elements with this rank's writes in them."""
@@ -50,18 +50,17 @@ def memory_type(dataset: DatasetId) -> TypeId:
     return h5t.py_create(dataset.dtype)
 
 
-def perform(dataset: DatasetId, writes: Iterable[bytes]) -> None:
-    extent = dataset.get_space()
-    for space, elements, kind in map(pickle.loads, writes):
-        if space.shape != extent.shape:  # The dataset has grown since.
-            space = grown(space, extent)
-        line = h5s.create_simple((len(elements),))
-        h5d.DatasetID.write(dataset, line, space, elements, kind)
-
-
-def grown(space: SpaceId, extent: SpaceId) -> SpaceId:
-    """The same elements of a larger extent."""
+def _coordinates(space: SpaceId) -> Array | None:
+    """A pickled space would lose its offset, and would not fit a dataset that has grown since."""
+    if not space.shape:
+        return None
     flat = np.concatenate([positions(runs) for runs in runs_of(space.id, 1)])
-    larger = extent.copy()
-    larger.select_elements(np.transpose(np.unravel_index(flat, space.shape)))
-    return larger
+    return np.transpose(np.unravel_index(flat, space.shape))
+
+
+def perform(dataset: DatasetId, writes: Iterable[bytes]) -> None:
+    for coordinates, elements, kind in map(pickle.loads, writes):
+        space = dataset.get_space()
+        if coordinates is not None:
+            space.select_elements(coordinates)
+        h5d.DatasetID.write(dataset, h5s.create_simple((len(elements),)), space, elements, kind)

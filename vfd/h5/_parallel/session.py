@@ -32,6 +32,7 @@ class ParallelSession(Session):
         super().__init__(store, options, classes)
         self.chooses_cache = False
         self.blocks = Blocks(store, partial(call, self, self._run_late))
+        store.land_blocks = self.blocks.land
         self._first_rank_wins = FirstRankWins(store.steps)
         self._linked: dict[object, Store] = {}
 

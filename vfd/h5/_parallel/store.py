@@ -42,6 +42,7 @@ class ParallelStore(Store):
         self.steps, self.history, self.spool = Steps(self), History(), Spool()
         file.team.explain_with(lambda: self.history.entries, OTHER_CAUSES)
         self.queue = Queue(file, self.spool)
+        self.land_blocks: Callable[[str], None] = self.steps.barrier
         self.is_copying = False  # A copy may read other files.
         # Says that a block's writes were lost, when the file closes with no other error.
         self.lost: Exception | None = None
@@ -134,6 +135,7 @@ class ParallelStore(Store):
         """
         free = self.holes.now()
         if len(free) and not self.file.journal and self.holes.commit_uses(free):
+            self.land_blocks("reusing space")  # Their writes come first, and may be to this space.
             self.checkpoint("reusing space")
             free = self.holes.now()
         with self.held(strings=strings), self.writes(Writes.ZEROS if zeros else Writes.REPLICATED):

@@ -81,10 +81,11 @@ class ChunkedArray:
         touched = Tile.touched_by(box, self._chunks)
         if not self._suits(box, touched):
             return None
-        values = np.zeros(box.counts, self.dtype) if out is None else out.reshape(box.counts)
+        result = np.zeros(box.shape, self.dtype) if out is None else out
+        values = result.reshape(box.counts)
         if self._filters and self._deflater is None:
             self._read_expected(box, touched, values)
-            return values.reshape(box.shape)
+            return result
         tiles, threads = self._plan(touched)
         left: list[Box] = []
         jobs = (self._fetched(*pair, box, values.view(self._cell), left) for pair in tiles)
@@ -98,7 +99,7 @@ class ChunkedArray:
             if out is None:  # HDF5 may fill in nothing for a missing chunk.
                 values.view(self._cell)[_relative(part, box)] = np.zeros((), self._cell)
             through_hdf5(self._dataset.read, self._dataset, part, box, values)
-        return values.reshape(box.shape)
+        return result
 
     def _fetched(
         self, tile: Tile, room: Bytes, box: Box, values: Array, left: list[Box]

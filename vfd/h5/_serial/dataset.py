@@ -98,7 +98,7 @@ class Dataset(InAFile, h5py.Dataset):
     def _plain_dtype(self) -> Dtype | None:
         """The dtype, if the dataset is in this file, and an array of that is the stored bytes."""
         session, identifier = self.vfd_session, private.id_of(self)
-        if session.follows_links and not session.owns(identifier):
+        if not session.holds(identifier):
             return None
         stored = identifier.get_type()
         dtype: Dtype = stored.dtype

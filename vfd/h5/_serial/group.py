@@ -27,7 +27,8 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
         self, name: Anything, default: Anything = None, *arguments: Anything, **keywords: Anything
     ) -> Anything:
         found = super().get(name, default, *arguments, **keywords)
-        return found if found is default else self._with_best_cache(found, name)
+        own_access = any(arguments[2:]) or any(key.startswith("elink") for key in keywords)
+        return found if found is default or own_access else self._with_best_cache(found, name)
 
     def create_dataset(
         self,

@@ -38,6 +38,7 @@ class Session:
         self.configure: Callable[[PropertyList], None] = store.configure
         store.hold()
         self._holds_store = True
+        self._file_number: int | None = None
 
     def opened(self) -> None:
         self.is_opening = False
@@ -64,6 +65,13 @@ class Session:
     def owns(self, thing: ObjectId) -> bool:
         """False for what is in another file, to which a link has led."""
         return callbacks.backend_of(thing) is self.store
+
+    def holds(self, thing: ObjectId) -> bool:
+        """As `owns`, but quick enough to ask of every dataset. A mount leads elsewhere too."""
+        number = files.file_number(thing)
+        if number != self._file_number and self.owns(thing):
+            self._file_number = number
+        return number == self._file_number
 
     def block(self) -> AbstractContextManager[None]:
         """A collective block on the whole file."""
