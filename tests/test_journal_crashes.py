@@ -64,6 +64,7 @@ def cut_the_power(folder, monkeypatch, job_name, driver_name, journal):
         ("raw w", "posix"),
         pytest.param("raw r+", "posix", marks=slow),
         pytest.param("raw x", "posix", marks=slow),
+        pytest.param("raw r+", "subfiling", marks=slow),
         pytest.param("hdf5 latest", "posix", marks=slow),
     ],
 )

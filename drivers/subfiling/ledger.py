@@ -34,12 +34,14 @@ def random_name() -> str:
 class Ledger:
     """All methods are collective. Only rank 0 writes the config, and only its copy is complete."""
 
-    def __init__(self, team: vfd.Team, stub_path: str, config: Config, own: Subfiles) -> None:
-        self._team, self._stub_path, self._own = team, stub_path, own
+    def __init__(
+        self, request: vfd.OpenRequest, stub_path: str, config: Config, own: Subfiles
+    ) -> None:
+        self._team, self._stub_path, self._own = request.team, stub_path, own
         self.config = config
         # Whether somebody may rely on the set to survive a power cut. From then on, changes to
         # the config and the tags must reach the disks in order.
-        self._durable = False
+        self._durable = self._always_durable = request.durable
         self._names_synced = False
 
     def create(self) -> None:
@@ -86,7 +88,7 @@ class Ledger:
             stub.save(self._stub_path, config)
             return config
 
-        self._durable = tagged
+        self._durable |= tagged
         self.config = self._team.from_first("subfiling: taking over", announce)
         if tagged:
             with self._team.step("subfiling: tagging"):
@@ -133,7 +135,7 @@ class Ledger:
     def _save(self, config: Config) -> None:
         config.save(self.permissions(), sync=self._durable)
         self._names_synced = False
-        if self._durable and config.generations:
+        if self._always_durable or (self._durable and config.generations):
             sync_path(os.path.dirname(config.path))
 
     def _write_tags(self, which: int, permissions: int) -> None:

@@ -74,7 +74,7 @@ class Opener:
         config = self._with_free_name(config, stub.inode, owned)
         paths = {index: config.subfile(index) for index in owned}
         own = Subfiles(geometry, paths, self.request, self.tuning)
-        ledger = Ledger(team, stub.path, config, own)
+        ledger = Ledger(self.request, stub.path, config, own)
         with ExitStack() as undo:
             undo.callback(own.close)
             ledger.create()
@@ -116,7 +116,8 @@ class Opener:
         owners, folders = [c.rank for c in found], {os.path.dirname(c.path) for c in found}
         paths = {index: copy.path for index, copy in enumerate(found) if copy.rank == team.rank}
         own = Subfiles(config.geometry, paths, self.request, self.tuning)
-        ledger = Ledger(team, stub.path, replace(config, concentrators=len(set(owners))), own)
+        joined = replace(config, concentrators=len(set(owners)))
+        ledger = Ledger(self.request, stub.path, joined, own)
         size = damage.promised_size(stub, config)
 
         def decide_on_tags() -> bool:
