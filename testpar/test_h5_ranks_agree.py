@@ -427,3 +427,13 @@ def test_strings_are_stored_during_a_visit(comm, folder):
         file["g/a"] = 1
         assert file.visititems(lambda name, thing: thing.attrs.create("units", name)) is None
         assert (file.visit(lambda name: name), file["g/a"].attrs["units"]) == ("g", "g/a")
+
+
+@mpi(2)
+def test_a_block_holds_back_no_other_datasets_writes(comm, folder):
+    with create(comm, folder) as file:
+        a, b = (file.create_dataset(name, (40,), "i4") for name in "ab")
+        with a.collective:
+            b[comm.rank :: 2] = comm.rank + 1
+            comm.Barrier()
+            assert b[:4].tolist() == [1, 2, 1, 2]

@@ -127,6 +127,37 @@ def test_no_rank_needs_anothers_python_to_write_a_set(tmp_path):
         assert file["d"][1] == 2
 
 
+def test_files_that_are_dropped_or_flushed_and_closed_by_their_ids(tmp_path):
+    code = """
+        import pytest
+
+        class Mine(h5py.Dataset):
+            pass
+
+        def add(name):
+            f = h5py.File("f.h5", "a", driver="mpio", comm=comm)
+            dataset = Mine(f.create_dataset(name, (2,), "i4", compression=1).id)
+            with dataset.collective:
+                dataset[rank] = 1
+            return f
+
+        add("dropped")
+        with pytest.warns(RuntimeWarning, match="never closed"):
+            h5py.File("f.h5").close()
+        f = add("flushed")
+        with pytest.raises(BlockingIOError, match="still has the file open"):
+            add("refused")
+        h5py.h5f.flush(f.id)
+        with h5py.File("f.h5") as plain:
+            assert list(plain) == ["dropped", "flushed"]
+        f["closed"] = 1
+        f.id.close()
+        with h5py.File("f.h5") as plain:
+            assert plain["closed"][()] == plain["dropped"][1] == 1
+    """
+    succeeds(vfd_run(tmp_path, code, "program.py"))
+
+
 def test_one_ranks_exception_ends_the_job_with_its_traceback(tmp_path):
     result = vfd_run(tmp_path, "1 / rank; comm.Barrier()", "program.py")
     assert result.status != 0

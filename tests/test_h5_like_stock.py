@@ -249,3 +249,16 @@ def test_a_mounted_files_dataset_is_its_own():
 def test_the_chunk_engines_array_owns_its_data():
     with vfd.h5.File("f.h5", "w") as file:
         assert file.create_dataset("d", data=np.ones((2, 8)), chunks=(1, 2))[0].flags.owndata
+
+
+def test_abort_rolls_back_whatever_else_has_the_file_open():
+    with h5py.File("f.h5", "w") as file:
+        file["d"], file["link"] = [0], h5py.ExternalLink("f.h5", "d")
+    file = vfd.h5.File("f.h5", "r+", journal=True)
+    other = file.id.reopen()
+    file["link"][:] = 1
+    assert file["d"][0] == 1
+    file.abort()
+    assert not other.valid
+    with h5py.File("f.h5") as file:
+        assert file["d"][0] == 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 
 import h5py
@@ -16,15 +16,24 @@ from h5py import h5d, h5f, h5o
 
 import vfd
 
-from .._bridge import mpi_names
+from .._bridge import mpi_names, private
 from .._bridge.guard import state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId
 from .._file import File
 from .._opening import open_file
+from .._parallel.dataset_id import DatasetID
 from .._serial.options import Journal, Options
 from .._serial.session import session_of
 from .drivers import is_special
-from .low_level import dataset_creator, file_creator, file_opener, object_opener
+from .dropped import warn_if_dropped
+from .low_level import (
+    closing_id,
+    dataset_creator,
+    file_creator,
+    file_opener,
+    flusher,
+    object_opener,
+)
 from .settings import MpioFile, parallel_options, settings
 
 
@@ -63,13 +72,19 @@ def install(driver: vfd.Driver | str | None = None, *, journal: Journal = False)
         return
     settings.is_installed = True
     mpi_names.add_all(_parallel_file)
-    h5py.Dataset.collective = property(lambda self: nullcontext())
+    h5py.Dataset.collective = property(_block_of)
     h5py.File.__init__ = _opening_ours(h5py.File.__init__)
     for kind in (h5py.Group, h5py.Dataset):
         kind.__init__ = _adopting(kind.__init__)
     h5f.create, h5f.open = file_creator(h5f.create), file_opener(h5f.open)
+    h5f.flush = flusher(h5f.flush)
     h5d.create = dataset_creator(h5d.create)
     h5d.open, h5o.open = object_opener(h5d.open), object_opener(h5o.open)
+
+
+def _block_of(dataset: H5Object) -> AbstractContextManager[None]:
+    """For h5py's own datasets, and for a library's subclass of those."""
+    return dataset.id.block() if isinstance(dataset.id, DatasetID) else nullcontext()
 
 
 def _parallel_file(identifier: FileId) -> H5Object:
@@ -93,7 +108,12 @@ def _opening_ours(stock: Callable[..., None]) -> Callable[..., None]:
                 raise TypeError("driver='mpio' needs comm, an mpi4py communicator")
             comm, info = given.pop("comm"), given.pop("info", None)
             open_file(self, MpioFile, parallel_options(path, mode, comm, info, given))
-        elif driver in (None, "sec2") and _is_path(path) and is_special(os.fsdecode(path)):
+            private.replace_id(self, closing_id(self.id))
+            return
+        is_plain = driver in (None, "sec2") and _is_path(path)
+        if is_plain:
+            warn_if_dropped(os.fsdecode(path))
+        if is_plain and is_special(os.fsdecode(path)):
             open_file(self, File, Options(path, mode, keywords=given))
         else:
             stock(self, *arguments, **keywords)

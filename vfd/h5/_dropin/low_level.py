@@ -25,10 +25,29 @@ from .settings import MpioFile, parallel_options
 class _FileID(h5f.FileID):
     """Closing a parallel file is collective, so it cannot be left to its last identifier."""
 
-    file: H5Object
-
     def close(self) -> None:
-        self.file.close()
+        session = None if state.depth or not self.valid else session_of(self)
+        if session is None:
+            super().close()
+        else:
+            session.adopt(h5py.File(self)).close()
+
+
+def closing_id(theirs: FileId) -> FileId:
+    ours = _FileID(theirs.id)
+    h5i.inc_ref(ours)
+    return ours
+
+
+def flusher(stock: Callable[..., None]) -> Callable[..., None]:
+    def flush(obj: ObjectId, scope: int = h5f.SCOPE_LOCAL) -> None:
+        session = None if state.depth else session_of(obj)
+        if session is None:
+            stock(obj, scope)
+        else:
+            session.adopt(h5py.File(obj)).flush()
+
+    return flush
 
 
 def _open_at_low_level(
@@ -49,10 +68,7 @@ def _open_at_low_level(
         h5py.Group.__init__(file, start(access_list))
 
     open_file(file, MpioFile if options.as_parallel_build else File, options, starter)
-    ours = _FileID(file.id.id)
-    h5i.inc_ref(ours)
-    ours.file = file
-    return ours
+    return closing_id(file.id)
 
 
 def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:

@@ -35,6 +35,16 @@ class Blocks:
     def cover(self, address: int) -> bool:
         return address in self._open or WHOLE_FILE in self._open
 
+    @contextmanager
+    def for_dataset(self, address: int) -> Iterator[None]:
+        """Around a rank's own write: a block on another dataset must not hold it back."""
+        count = self._store.open_blocks
+        self._store.open_blocks = count if self.cover(address) else 0
+        try:
+            yield
+        finally:
+            self._store.open_blocks = count
+
     def drafts(self, address: int) -> Drafts:
         if not isinstance(found := self.waiting.get(address), Drafts):
             found = self.waiting[address] = Drafts(self._dataset(address), self._store.spool)

@@ -64,6 +64,12 @@ class Dataset(serial.Dataset):
         identifier = private.id_of(self)
         return identifier.valid and not identifier.has_waiting_writes
 
+    def _write_plainly(self, key: Anything, value: Anything) -> bool:
+        if not self.vfd_session.store.open_blocks:
+            return super()._write_plainly(key, value)
+        with self.vfd_session.blocks.for_dataset(private.id_of(self).address):
+            return super()._write_plainly(key, value)
+
     def _may_write_directly(self) -> bool:
         identifier = private.id_of(self)
         return identifier.valid and identifier.way is Way.OWN and not private.is_collective(self)

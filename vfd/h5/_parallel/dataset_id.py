@@ -118,7 +118,7 @@ class DatasetID(h5d.DatasetID):
         blocks, way = self.vfd_session.blocks, self.way
         with self._block_if_collective(dxpl):
             if way is Way.OWN:
-                with self._own_fields(arr_obj, mtype):
+                with self._own_fields(arr_obj, mtype), blocks.for_dataset(self.address):
                     super().write(mspace, fspace, arr_obj, mtype, dxpl)
                 return
             transfer = Transfer(self, mspace, fspace, arr_obj, mtype)
@@ -209,7 +209,7 @@ class DatasetID(h5d.DatasetID):
                     corner, Encoded(filter_mask, stored)
                 )
             else:
-                with session.store.writes(Writes.OWN):
+                with session.store.writes(Writes.OWN), session.blocks.for_dataset(self.address):
                     super().write_direct_chunk(corner, stored, filter_mask)
 
     def _require_a_chunk(self, corner: tuple[int, ...], size: int) -> None:

@@ -17,8 +17,8 @@ class Deleted:
         self._store, self._steps, self._file_id = store, steps, file_id
         self._held: list[ObjectId] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._held)
+    def __len__(self) -> int:
+        return len(self._held)
 
     def hold(self, thing: ObjectId) -> None:
         """It must be a handle that nobody else has."""

@@ -76,11 +76,9 @@ class ParallelSession(Session):
             return self._first_rank_wins.choose(what, value)
         return value
 
-    def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
+    def _other_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         """Each rank reads a linked file by itself, and none may write it."""
         identity = sharing.identity(path, driver)
-        if identity == sharing.identity(self.store.file.path, self.store.file.driver):
-            return self.store
         if self.store.is_changing_structure:
             raise NotImplementedError(f"the destination, in {path!r}, {IN_ANOTHER_FILE}")
         if identity not in self._linked:

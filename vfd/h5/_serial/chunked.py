@@ -81,6 +81,7 @@ class ChunkedArray:
         touched = Tile.touched_by(box, self._chunks)
         if not self._suits(box, touched):
             return None
+        # Zeros, since HDF5 may fill in nothing for a missing chunk.
         result = np.zeros(box.shape, self.dtype) if out is None else out
         values = result.reshape(box.counts)
         if self._filters and self._deflater is None:
@@ -96,8 +97,6 @@ class ChunkedArray:
             error.filename = error.filename or self._store.file.path
             raise
         for part in left:
-            if out is None:  # HDF5 may fill in nothing for a missing chunk.
-                values.view(self._cell)[_relative(part, box)] = np.zeros((), self._cell)
             through_hdf5(self._dataset.read, self._dataset, part, box, values)
         return result
 

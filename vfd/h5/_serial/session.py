@@ -137,6 +137,17 @@ class Session:
 
     def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         """The store of a file that an external link or a virtual dataset names."""
+        if self.is_of(path, driver):
+            return self.store
+        return self._other_store(path, driver, writing)
+
+    def is_of(self, path: str, driver: vfd.Driver | None) -> bool:
+        file = self.store.file
+        return sharing.identity(path, driver) == sharing.identity(
+            self.store.absolute_path, file.driver
+        )
+
+    def _other_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         return _shared_store(path, driver, writing, self.options.locking)
 
 
@@ -147,6 +158,10 @@ _sessions = WeakValueDictionary[object, Session]()
 def session_of(thing: ObjectId) -> Session | None:
     """For an identifier that came from h5py's low-level API."""
     return _sessions.get(callbacks.backend_of(thing))
+
+
+def sessions_of(path: str) -> list[Session]:
+    return [s for s in _sessions.values() if not s.store.file.closed and s.is_of(path, None)]
 
 
 def guarded(method: Callable[..., Anything]) -> Callable[..., Anything]:

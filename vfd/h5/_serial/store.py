@@ -11,6 +11,7 @@ from typing import Self
 import vfd
 from vfd import MemType
 
+from .._bridge import files
 from .._bridge import library as hdf5
 from .._bridge.callbacks import FAMILY_BLOCKS
 from .._bridge.format import is_global_heap, read_superblock
@@ -252,6 +253,8 @@ class Store:
     def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
         """Have HDF5 close its objects and the file."""
         close_ids()
+        if self._users > 1 and (self.file.staged or self.file.journal):
+            files.close_everything(self)  # Another identifier must not get to decide the ending.
 
     def _close(self, ending: Ending) -> None:
         if self.meetings:
