@@ -145,6 +145,16 @@ def test_files_that_are_dropped_or_flushed_and_closed_by_their_ids(tmp_path):
         with pytest.warns(RuntimeWarning, match="never closed"):
             h5py.File("f.h5").close()
         f = add("flushed")
+        for _ in range(3):
+            h5py.File("f.h5", "r", driver="mpio", comm=comm)["dropped"][()]
+        assert len(sys.modules["vfd.h5._serial.session"].open_sessions()) == 2
+        with h5py.File(f"template{rank}.h5", "w") as template:
+            template.create_dataset("g/unwritten", (2,), "i4")
+            template.copy("g", f)
+        f["g/unwritten"][rank] = 1
+        del f["g"]
+        empty = f.create_dataset(None, (2,), "i4", compression=1).ref
+        rank and h5py.h5r.dereference(empty, f.id)
         with pytest.raises(BlockingIOError, match="still has the file open"):
             add("refused")
         h5py.h5f.flush(f.id)

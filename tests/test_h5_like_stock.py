@@ -262,3 +262,12 @@ def test_abort_rolls_back_whatever_else_has_the_file_open():
     assert not other.valid
     with h5py.File("f.h5") as file:
         assert file["d"][0] == 0
+
+
+def test_an_exit_that_costs_work_warns():
+    with (
+        pytest.warns(RuntimeWarning, match="was dropped"),
+        pytest.raises(SystemExit),
+        vfd.h5.File("f.h5", "w", journal=True),
+    ):
+        raise SystemExit

@@ -47,6 +47,7 @@ class Engine(BackendEntrypoint):
         use_cftime: bool | None = None,
         decode_timedelta: Anything = None,
         group: str | None = None,
+        lock: Anything = None,
         phony_dims: str = "access",
         driver: vfd.Driver | str | None = None,
     ) -> Dataset:
@@ -58,7 +59,7 @@ class Engine(BackendEntrypoint):
         options = {"driver": driver, "phony_dims": phony_dims}
         manager = CachingFileManager(_open_netcdf, path, mode="r", kwargs=options)
         return StoreBackendEntrypoint().open_dataset(
-            H5NetCDFStore(manager, group=group, mode="r"),
+            H5NetCDFStore(manager, group, "r", **({} if lock is None else {"lock": lock})),
             mask_and_scale=mask_and_scale,
             decode_times=decode_times,
             concat_characters=concat_characters,

@@ -1,7 +1,7 @@
 """Parallel files that a program has dropped without closing them.
 
 Parallel h5py closes such a file when its last reference goes. That is a collective call at a moment
-which may differ between ranks, so we wait: until all ranks open the file again, or until exit.
+which may differ between ranks, so we wait until the same ranks open a file again, or until exit.
 """
 
 from __future__ import annotations
@@ -10,45 +10,50 @@ import errno
 import warnings
 from functools import partial
 
+from h5py import h5i
+
 import vfd
 
 from .._bridge import files
 from .._bridge.private import phil
-from .._parallel.session import ParallelSession
-from .._serial.session import Session, sessions_of
+from .._parallel.store import ParallelStore
+from .._serial.session import Session, open_sessions
 from .._serial.store import Ending
 
 
+def _sessions() -> list[Session]:
+    return [session for session in open_sessions() if session.options.as_parallel_build]
+
+
 def _writers(path: str) -> list[Session]:
-    found = sessions_of(path)
-    return [s for s in found if s.options.comm is not None and s.store.file.mode != "r"]
+    return [s for s in _sessions() if s.store.file.mode != "r" and s.is_of(path, None)]
 
 
 def _is_dropped(session: Session) -> bool:
-    held = len(session.store.deleted) if isinstance(session, ParallelSession) else 0
-    return session.file() is None and len([*files.open_objects(session.store)]) == held
+    store = session.store
+    if not isinstance(store, ParallelStore):
+        return not store.is_open_in_hdf5
+    # A parallel store keeps one identifier of the file, and one of each deleted object.
+    if h5i.get_ref(store.file_id) > 1:
+        return False
+    return len([*files.open_objects(store)]) == len(store.deleted)
 
 
-def close_if_dropped(path: str, mode: str, team: vfd.Team) -> None:
-    """Collective, as the file is opened again. No lock would keep a second writer out."""
-    assert team.comm is not None
+def close_dropped(path: str, mode: str, team: vfd.Team) -> None:
+    """Collective, as `path` is being opened."""
+    comm, mpi = team.comm, vfd.load_mpi()
+    assert comm is not None
     with phil:
-        writers = _writers(path)
-        same_ranks = (vfd.load_mpi().IDENT, vfd.load_mpi().CONGRUENT)
-        can_close = len(writers) == 1 and _is_dropped(writers[0])
-        can_close = (
-            can_close
-            and team.comm.Compare(writers[0].store.file.team.comm or team.comm) in same_ranks
-        )
-    is_open, must_stay = team.largest(
-        "looking for an earlier opening", bool(writers), not can_close
-    )
-    if not must_stay:
-        writers[0].close(partial(files.close_everything, writers[0].store), Ending())
-    elif is_open and mode != "r":
-        raise BlockingIOError(
-            errno.EAGAIN, "this job still has the file open; close it first", path
-        )
+        comms = ((session, session.store.file.team.comm) for session in _sessions())
+        ours = [s for s, theirs in comms if theirs and comm.Compare(theirs) == mpi.CONGRUENT]
+        in_use = {number for number, session in enumerate(ours) if not _is_dropped(session)}
+    if not team.largest("looking for dropped files", len(in_use) == len(ours))[0]:
+        in_use = in_use.union(*comm.allgather(in_use))
+        for session in (s for number, s in enumerate(ours) if number not in in_use):
+            session.close(partial(files.close_everything, session.store), Ending())
+    if mode != "r" and _writers(path):  # There is no lock to keep this second writer out.
+        text = "this job still has the file open; close it first"
+        raise BlockingIOError(errno.EAGAIN, text, path)
 
 
 def warn_if_dropped(path: str) -> None:

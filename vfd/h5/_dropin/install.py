@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 
 import h5py
-from h5py import h5d, h5f, h5o
+from h5py import h5d, h5f, h5o, h5r
 
 import vfd
 
@@ -22,6 +22,7 @@ from .._bridge.types import Anything, FileId, H5Object, ObjectId
 from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
+from .._serial.group import Group
 from .._serial.options import Journal, Options
 from .._serial.session import session_of
 from .drivers import is_special
@@ -29,6 +30,7 @@ from .dropped import warn_if_dropped
 from .low_level import (
     closing_id,
     dataset_creator,
+    dereferencer,
     file_creator,
     file_opener,
     flusher,
@@ -78,6 +80,8 @@ def install(driver: vfd.Driver | str | None = None, *, journal: Journal = False)
         kind.__init__ = _adopting(kind.__init__)
     h5f.create, h5f.open = file_creator(h5f.create), file_opener(h5f.open)
     h5f.flush = flusher(h5f.flush)
+    h5py.Group.copy = _following_the_destination(h5py.Group.copy)
+    h5r.dereference = dereferencer(h5r.dereference)
     h5d.create = dataset_creator(h5d.create)
     h5d.open, h5o.open = object_opener(h5d.open), object_opener(h5o.open)
 
@@ -137,3 +141,19 @@ def _adopting(stock: Callable[..., None]) -> Callable[..., None]:
             session.adopt(self)
 
     return __init__
+
+
+def _following_the_destination(stock: Callable[..., None]) -> Callable[..., None]:
+    """A copy from a stock file into one of ours must follow the rules of ours."""
+
+    @wraps(stock)
+    def copy(
+        self: H5Object, source: Anything, dest: Anything, *more: Anything, **keywords: Anything
+    ) -> None:
+        if state.depth or not isinstance(dest, Group):
+            stock(self, source, dest, *more, **keywords)
+        else:
+            origin = source if isinstance(source, h5py.HLObject) else self[source]
+            dest.copy(origin, dest, *more, **keywords)
+
+    return copy

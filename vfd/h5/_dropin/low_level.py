@@ -9,7 +9,7 @@ from functools import wraps
 import h5py
 from h5py import h5d, h5f, h5i, h5o, h5p
 
-from .._bridge import mpi_names
+from .._bridge import files, mpi_names
 from .._bridge.guard import call, state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
 from .._file import File
@@ -115,6 +115,7 @@ def dataset_creator(stock: Callable[..., ObjectId]) -> Callable[..., ObjectId]:
             early = not (dcpl or h5p.create(h5p.DATASET_CREATE)).get_nfilters()
             with session.store.replicated(early=early, strings=tid.dtype.hasobject):
                 created = stock(loc, name, tid, space, dcpl, lcpl)
+            session.store.note_created(files.address_of(created), has_its_space=False)
             if name is None:
                 session.store.deleted.hold(h5o.open(created, b"."))
             return DatasetID.taking_over(created, session)
@@ -134,3 +135,8 @@ def object_opener(stock: Callable[..., ObjectId]) -> Callable[..., ObjectId]:
         return DatasetID.taking_over(found, session) if isinstance(found, h5d.DatasetID) else found
 
     return open_
+
+
+def dereferencer(stock: Callable[..., ObjectId]) -> Callable[..., ObjectId]:
+    open_ = object_opener(lambda loc, ref: stock(ref, loc))
+    return lambda ref, id: open_(id, ref)

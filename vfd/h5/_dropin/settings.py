@@ -10,7 +10,7 @@ from .._bridge.types import Anything
 from .._file import File
 from .._serial.options import Journal, Options
 from .drivers import driver_for
-from .dropped import close_if_dropped
+from .dropped import close_dropped
 
 
 @dataclass
@@ -45,7 +45,8 @@ class MpioFile(File):
 class _MpioOptions(Options):
     def check(self, team: vfd.Team) -> None:
         super().check(team)
-        close_if_dropped(self.path, self.mode, team)
+        with team.step("closing dropped files"):
+            close_dropped(self.path, self.mode, team)
         self.driver = driver_for(self.driver, self.path, self.mode, team)
 
 

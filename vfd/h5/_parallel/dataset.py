@@ -13,6 +13,7 @@ from .._serial.session import guarded
 from .dataset_id import DatasetID, Way
 from .objects import RegionReferences, replicated
 from .session import ParallelSession
+from .values import has_references
 
 
 class Dataset(serial.Dataset):
@@ -39,6 +40,10 @@ class Dataset(serial.Dataset):
         steps, name = self.vfd_session.store.steps, f"append on {self.id.label}"
         failure = None
         try:
+            if has_references(self.dtype):
+                raise NotImplementedError(
+                    "references cannot differ by rank: resize, and then assign"
+                )
             rows = self._as_rows(rows)
         except Exception as error:
             failure = error
@@ -52,6 +57,13 @@ class Dataset(serial.Dataset):
             return self._put_rows(start + sum(counts[: steps.team.rank]), rows)
 
     append.__doc__ = serial.Dataset.append.__doc__
+
+    def _require_sources(self) -> None:
+        if self.vfd_session.blocks.waiting and self.is_virtual:
+            raise NotImplementedError(
+                "its sources may have writes waiting: read it after the block"
+            )
+        super()._require_sources()
 
     def _read_through_hdf5(self, key: Anything, new_dtype: Anything) -> Anything:
         if new_dtype is None and private.id_of(self).has_waiting_writes:
@@ -79,7 +91,9 @@ class Dataset(serial.Dataset):
         return tuple(self.maxshape)
 
     def flush(self) -> None:
-        self.file.flush()
+        """Collective: it flushes the whole file. With a journal, only the file's own does."""
+        if not self.vfd_session.store.file.journal:
+            self.file.flush()
 
     def refresh(self) -> None:
         """Nothing is cached that another rank could have changed."""

@@ -84,9 +84,8 @@ class Group(serial.Group):
             store.steps.record(identifier.get_type().encode())
             if any(value is not None and value is not False for value in keywords.values()):
                 store.steps.record(*_properties(created))
-        if early and keywords.get("dcpl") is None and not identifier.dtype.hasobject:
-            store.allocated[identifier.address] = True
-            store.created_early.add(identifier.address)
+        plain = early and keywords.get("dcpl") is None and not identifier.dtype.hasobject
+        store.note_created(identifier.address, has_its_space=plain)
         if not name:
             store.deleted.hold(h5o.open(identifier, b"."))
         return created

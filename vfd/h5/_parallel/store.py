@@ -89,6 +89,14 @@ class ParallelStore(Store):
         old, self._struct.features = self._struct.features, wanted * hdf5.ALLOCATE_EARLY
         return bool(old)
 
+    def note_created(self, address: int, *, has_its_space: bool) -> None:
+        """Another dataset may have had this address before."""
+        self.allocated.pop(address, None)
+        self.created_early.discard(address)
+        if has_its_space:
+            self.allocated[address] = True
+            self.created_early.add(address)
+
     def allocate_datasets(
         self, location: ObjectId, path: bytes, *, known_to_need_none: bool = False
     ) -> None:

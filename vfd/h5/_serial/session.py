@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial, wraps
@@ -129,6 +130,8 @@ class Session:
         note = self.store.dropped_work()
         if note and note not in getattr(error, "__notes__", ()):
             error.add_note(note)
+            if isinstance(error, SystemExit | GeneratorExit):  # Python shows no note of these.
+                warnings.warn(note, RuntimeWarning, stacklevel=2)
 
     def _at_exit(self, error: BaseException | None) -> None:
         """HDF5's own exit handler would call the driver after Python has gone."""
@@ -160,8 +163,9 @@ def session_of(thing: ObjectId) -> Session | None:
     return _sessions.get(callbacks.backend_of(thing))
 
 
-def sessions_of(path: str) -> list[Session]:
-    return [s for s in _sessions.values() if not s.store.file.closed and s.is_of(path, None)]
+def open_sessions() -> list[Session]:
+    """In the order in which they were opened."""
+    return [session for session in _sessions.values() if not session.store.file.closed]
 
 
 def guarded(method: Callable[..., Anything]) -> Callable[..., Anything]:

@@ -235,6 +235,11 @@ class Store:
 
     # Closing
 
+    @property
+    def is_open_in_hdf5(self) -> bool:
+        """For a file with `comm`, which its session holds too."""
+        return self._users > 1
+
     def hold(self) -> None:
         self._users += 1
 
