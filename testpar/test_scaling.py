@@ -1,4 +1,4 @@
-"""The message counts that docs/performance.md gives, counted on the real calls."""
+"""The message counts that docs/scaling.md gives, counted on the real calls."""
 
 from collections import Counter
 from functools import partial

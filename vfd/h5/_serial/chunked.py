@@ -27,6 +27,8 @@ from .threads import in_order, thread_count, under_way
 from .tiles import Tile
 
 _TILE_BYTES = 2 << 20
+# With nothing to filter, a tile is quickly done, and what it costs to set one up counts for more.
+_UNFILTERED_TILE_BYTES = 6 << 20
 # Less work than this does not repay a thread.
 _LEAST_TILE_BYTES = 128 << 10
 # Fewer unfiltered chunks than this move as quickly through HDF5.
@@ -67,7 +69,8 @@ class ChunkedArray:
         if total < 2 * least or touched.size == 1:
             return iter([(touched, np.empty(total, np.uint8))]), 1
         threads = thread_count(self._store.file.team.size)
-        each = min(_TILE_BYTES, max(least, total // (4 * threads))) if threads > 1 else _TILE_BYTES
+        largest = _TILE_BYTES if self._filters else _UNFILTERED_TILE_BYTES
+        each = min(largest, max(least, total // (4 * threads))) if threads > 1 else largest
         most = max(1, each // self._chunk_bytes)
         # The rooms take turns, since fresh memory costs more than copying into it.
         rooms = [np.empty(most * self._chunk_bytes, np.uint8) for _ in range(under_way(threads))]
