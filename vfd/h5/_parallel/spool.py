@@ -14,7 +14,7 @@ from typing import IO, TypeVar
 
 T = TypeVar("T")
 
-MEMORY_BYTES = 36 << 20
+MEMORY_BYTES = 26 << 20
 
 
 class Spool:

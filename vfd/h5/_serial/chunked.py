@@ -33,6 +33,8 @@ _UNFILTERED_TILE_BYTES = 6 << 20
 _LEAST_TILE_BYTES = 128 << 10
 # Fewer unfiltered chunks than this move as quickly through HDF5.
 _FEW_CHUNKS = 4
+# So few runs of chunks are written sooner one by one than as a vector.
+_FEW_RUNS = 4
 _MOST_EXPECTED_CHUNKS = 1 << 18
 
 
@@ -70,7 +72,7 @@ class ChunkedArray:
             return iter([(touched, np.empty(total, np.uint8))]), 1
         threads = thread_count(self._store.file.team.size)
         largest = _TILE_BYTES if self._filters else _UNFILTERED_TILE_BYTES
-        each = min(largest, max(least, total // (4 * threads))) if threads > 1 else largest
+        each = min(largest, max(least, total // (2 * threads))) if threads > 1 else largest
         most = max(1, each // self._chunk_bytes)
         # The rooms take turns, since fresh memory costs more than copying into it.
         rooms = [np.empty(most * self._chunk_bytes, np.uint8) for _ in range(under_way(threads))]
@@ -184,14 +186,21 @@ class ChunkedArray:
                 addrs = hdf5_chunks.replace(self._dataset, corners, sizes, masks, old)
             else:
                 addrs = hdf5_chunks.place(self._dataset, corners, sizes, masks)
-            if (np.diff(addrs) == sizes[:-1]).all():
-                self._store.write_own(int(addrs[0]), data)
-            else:
-                self._store.write_many_own([chunks_at(addrs, sizes, data)])
+            self._store_chunks(addrs, sizes, data)
         for part in _around(whole, box):
             some = np.ascontiguousarray(values[_relative(part, box)])
             through_hdf5(self._dataset.write, self._dataset, part, part, some)
         return True
+
+    def _store_chunks(self, addrs: Integers, sizes: Integers, data: Bytes) -> None:
+        """Chunks follow each other in the file, but for where a node of their index lies."""
+        breaks = np.flatnonzero(np.diff(addrs) != sizes[:-1]) + 1
+        if len(breaks) >= _FEW_RUNS:
+            self._store.write_many_own([chunks_at(addrs, sizes, data)])
+            return
+        runs = np.split(data, np.cumsum(sizes)[breaks - 1])
+        for addr, run in zip(addrs[[0, *breaks]].tolist(), runs, strict=True):
+            self._store.write_own(addr, run)
 
     @cached_property
     def _fill(self) -> Array:
