@@ -361,15 +361,16 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
 
 
 @mpi(2)
-def test_a_write_of_no_field_changes_nothing(comm, folder):
+@pytest.mark.parametrize("width", [0, 1])
+def test_a_write_of_no_field_changes_nothing(comm, folder, width):
     """For a nested field, h5py builds a memory type with no members."""
     kind = np.dtype([("a", "i4"), ("c", [("x", "u1"), ("y", "c8")])], align=True)
 
     def outcome(file, block):
-        dataset = file.create_dataset("x", (4,), kind, compression="gzip")
+        dataset = file.create_dataset("x", (4, width), kind, maxshape=(4, 1), compression="gzip")
         try:
             with block(dataset):
-                dataset[:, "c"] = np.ones(4, kind["c"])
+                dataset[[0, 1, 3], :, "c"] = np.ones((3, width), kind["c"])
         except ValueError as error:  # As older h5py does.
             return str(error)
         return dataset[...].tolist()

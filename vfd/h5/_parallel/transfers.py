@@ -37,10 +37,11 @@ class Transfer:
 
     def changes_nothing(self) -> bool:
         """Whether it has no elements, or no field that the dataset has."""
-        if not self.count or self.fields is None or self.fields.any():
+        if self.fields is None or self.fields.any():
             return not self.count
         # For some types h5py refuses that.
-        scratch_dataset(self.stored, (1,), (1,)).write(h5s.ALL, h5s.ALL, self._array, self.kind)
+        element = np.zeros(self.kind.get_size(), np.uint8)
+        scratch_dataset(self.stored, (1,), (1,)).write(h5s.ALL, h5s.ALL, element, self.kind)
         return True
 
     def elements(self) -> Array:
