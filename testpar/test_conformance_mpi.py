@@ -50,10 +50,12 @@ class TestStackedWrappers(Conformance):
     driver = vfd.get_driver("log", inner=vfd.get_driver("faults", inner="splitter"))
 
 
+@pytest.mark.slow
 class TestAlwaysExchanged(Conformance):
     driver, ranks, only = Tuned("mpio", "sieve and exchange"), (3,), COLLECTIVE
 
 
+@pytest.mark.slow
 class TestAlwaysMerged(Conformance):
     driver, ranks, only = Tuned("mpio", "merge"), (3,), COLLECTIVE
 

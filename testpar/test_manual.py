@@ -56,6 +56,7 @@ def comparable(output):
     return [" ".join(line.split()) for line in output.splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -69,6 +70,7 @@ def test_python(tmp_path, code):
     succeeds(script(code, ranks=2 if "mpi4py" in code else None, cwd=tmp_path))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page",
     [

@@ -64,7 +64,9 @@ def count_messages(comm, folder):
             assert cost(file.read_selection, part, transfer="collective")[0] == 8
 
 
-@pytest.mark.parametrize("ranks", [2, 4, 8, pytest.param(16, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "ranks", [2, 4, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 16))]
+)
 def test_the_model_of_messages(ranks):
     (outcome,) = run_jobs({"count": partial(call_on_rank, count_messages, {})}, ranks, 60)
     assert outcome.status == "passed", outcome.detail

@@ -59,12 +59,14 @@ class TestFsspecMemory(Conformance):
     only = NOT_FAR
 
 
+@pytest.mark.slow
 class TestStackedWrappers(Conformance):
     driver = vfd.get_driver(
         "log", inner=vfd.get_driver("faults", short=5000, inner=vfd.get_driver("splitter"))
     )
 
 
+@pytest.mark.slow
 class TestAlwaysSieved(Conformance):
     driver = Tuned("posix", "sieve and exchange")
 

@@ -224,7 +224,7 @@ def test_a_file_that_is_dropped_or_left_open_is_closed(tmp_path):
     assert get(tmp_path / "left") == bytes(7)
 
 
-@pytest.mark.parametrize("driver", ["posix", "subfiling"])
+@pytest.mark.parametrize("driver", ["posix", pytest.param("subfiling", marks=pytest.mark.slow)])
 def test_nothing_is_left_after_3000_opens(tmp_path, driver):
     """In a process of its own, since other tests' connections and threads come and go."""
     code = """

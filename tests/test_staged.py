@@ -58,8 +58,8 @@ KILLER = """
 """
 
 
-@pytest.mark.parametrize("old", [*DRIVERS, "HDF5's"])
-@pytest.mark.parametrize("new", DRIVERS)
+@pytest.mark.parametrize("old", [*DRIVERS, pytest.param("HDF5's", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("new", ["posix", pytest.param("subfiling", marks=pytest.mark.slow)])
 def test_killing_the_writer_at_every_system_call(tmp_path, old, new):
     succeeds(script(KILLER, old, new, cwd=tmp_path))
 
