@@ -1,5 +1,6 @@
 """Filter pipelines: h5py's own, and hdf5plugin's where it is installed."""
 
+import io
 from functools import cache
 from importlib.util import find_spec
 
@@ -46,14 +47,27 @@ def installed_plugins():
     return {plugin.__name__: plugin for plugin in hdf5plugin.get_filters()}
 
 
+def _works_in_stock_h5py(pipeline):
+    """HDF5 2.2 rejects Blosc2's output for a chunk that grows, so there is no oracle for that."""
+    with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
+        try:
+            file.create_dataset("x", data=[7, 1 << 40], chunks=(2,), **pipeline)
+        except OSError as error:
+            assert "too small after filter callback" in str(error)
+            return False
+    return True
+
+
+@cache
 def general_pipelines():
     plugins = installed_plugins()
-    return [
+    pipelines = (
         {**plugins[name](**arguments), "allow_unknown_filter": bool(arguments)}
         for name in GENERAL
         if name in plugins
         for arguments in GENERAL[name]
-    ]
+    )
+    return [*filter(_works_in_stock_h5py, pipelines)]
 
 
 def special_pipelines():
