@@ -438,3 +438,15 @@ def test_a_block_holds_back_no_other_datasets_writes(comm, folder):
             b[comm.rank :: 2] = comm.rank + 1
             comm.Barrier()
             assert b[:4].tolist() == [1, 2, 1, 2]
+
+
+@mpi(2)
+def test_one_rank_reads_a_copy_of_a_compact_dataset(comm, folder):
+    compact = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    compact.set_layout(h5py.h5d.COMPACT)
+    with create(comm, folder) as file:
+        file.create_dataset("x", data=["a", "b"], dtype=h5py.string_dtype(), dcpl=compact)
+        file.copy("x", "y")
+        file.flush()
+        if comm.rank:
+            assert file["y"][1] == b"b"

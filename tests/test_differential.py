@@ -31,6 +31,10 @@ def test_every_file_keyword_and_format_is_drawn():
     assert libvers >= set(keywords.LIBVERS)
 
 
+def _blosc2_works(plugins):
+    return "Blosc2" not in plugins or filters.works_in_stock_h5py(plugins["Blosc2"]())
+
+
 def test_every_dataset_keyword_and_filter_is_drawn():
     dice = Dice(0)
     definitions = (keywords.draw_definition(dice, large=1000, external=True) for _ in range(2500))
@@ -38,7 +42,8 @@ def test_every_dataset_keyword_and_filter_is_drawn():
     assert keywords.DATASET_KEYWORDS.difference(*drawn) == set(keywords.NOT_DRAWN_FOR_DATASETS)
     compressions = {given.get("compression") for given in drawn}
     plugins = filters.installed_plugins()
-    assert [name for name in plugins if plugins[name].filter_id not in compressions] == []
+    missing = [name for name in plugins if plugins[name].filter_id not in compressions]
+    assert missing == ([] if _blosc2_works(plugins) else ["Blosc2"])
 
 
 class TestTheProgramsNotice:

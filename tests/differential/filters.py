@@ -47,7 +47,7 @@ def installed_plugins():
     return {plugin.__name__: plugin for plugin in hdf5plugin.get_filters()}
 
 
-def _works_in_stock_h5py(pipeline):
+def works_in_stock_h5py(pipeline):
     """HDF5 2.2 rejects Blosc2's output for a chunk that grows, so there is no oracle for that."""
     with h5py.File(io.BytesIO(), "w", rdcc_nbytes=0) as file:
         try:
@@ -67,7 +67,7 @@ def general_pipelines():
         if name in plugins
         for arguments in GENERAL[name]
     )
-    return [*filter(_works_in_stock_h5py, pipelines)]
+    return [*filter(works_in_stock_h5py, pipelines)]
 
 
 def special_pipelines():

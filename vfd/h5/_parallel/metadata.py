@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zlib
 
 import vfd
@@ -14,10 +15,17 @@ from .._serial.store import Store
 _FEW_BLOCKS = 8
 
 
-def add_to_digest(store: Store) -> None:
+def add_to_digest(store: Store, committed: dict[int, int]) -> dict[int, int]:
+    """Returns each block's checksum by its address. `committed` has those of earlier commits.
+
+    Reading can make HDF5 rewrite a block unchanged, such as the header of a copied compact
+    dataset. Only some ranks may have read it, so such a block is left out.
+    """
     store.overlay.evict(store.eoa, vfd.MAX_ADDRESS)
-    numbers = (x for addr, block in store.overlay for x in (addr, zlib.crc32(comparable(block))))
-    store.file.team.record(*numbers)
+    checksums = {addr: zlib.crc32(comparable(block)) for addr, block in store.overlay}
+    changed = (pair for pair in checksums.items() if committed.get(pair[0]) != pair[1])
+    store.file.team.record(*itertools.chain.from_iterable(changed))
+    return checksums
 
 
 def write_out(store: Store) -> None:

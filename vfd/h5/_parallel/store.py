@@ -53,6 +53,8 @@ class ParallelStore(Store):
         # Narrows a rank's own write to the bytes of some fields, while it is set.
         self.narrow: Callable[[Sequence[vfd.Pieces]], Sequence[vfd.Pieces]] | None = None
         self._replicated = Replicated(self, self.steps)
+        # The checksums of the metadata that commits have written, by address.
+        self._committed: dict[int, int] = {}
         self._writes, self._may_shrink = Writes.HELD, True
 
     def _features(self) -> int:
@@ -261,11 +263,11 @@ class ParallelStore(Store):
         with self.writes(Writes.HELD):
             h5f.flush(self.file_id)
 
-    def compare(self, name: str) -> None:
-        """Collective: raise unless the ranks have the same metadata."""
+    def compare(self, name: str) -> dict[int, int]:
+        """Collective: raise unless the ranks have the same metadata. Returns its checksums."""
         with self.steps.together(name):
             self._flush_hdf5()
-            metadata.add_to_digest(self)
+            return metadata.add_to_digest(self, self._committed)
 
     def checkpoint(self, name: str) -> None:
         """Collective: a commit that the program did not ask for. A journal keeps it unseen."""
@@ -280,7 +282,7 @@ class ParallelStore(Store):
                     self.deleted.free_unused()
                 self.allocated.clear()  # Their addresses may be used again.
                 self.created_early.clear()
-            self.compare(name)
+            self._committed |= self.compare(name)
         finally:
             self._may_shrink = False
         with self.steps.fatal():
@@ -314,7 +316,7 @@ class ParallelStore(Store):
         if ending.error is not None:
             self.lost = None
         if phase is Phase.SOUND:
-            metadata.add_to_digest(self)
+            metadata.add_to_digest(self, self._committed)
         ending.method(self.file)
         if self._finished and self.file.team.rank == 0:
             allocation.remember_as_allocated(self.file)
