@@ -7,6 +7,7 @@ which may differ between ranks, so we wait until the same ranks open a file agai
 from __future__ import annotations
 
 import errno
+import gc
 import warnings
 from functools import partial
 
@@ -39,10 +40,17 @@ def _is_dropped(session: Session) -> bool:
     return len([*files.open_objects(store)]) == len(store.deleted)
 
 
+def _free_cycles(path: str) -> None:
+    """An object of the file may be out of the program's reach, and still wait for the collector."""
+    if _writers(path):
+        gc.collect()
+
+
 def close_dropped(path: str, mode: str, team: vfd.Team) -> None:
     """Collective, as `path` is being opened."""
     comm, mpi = team.comm, vfd.load_mpi()
     assert comm is not None
+    _free_cycles(path)
     with phil:
         comms = ((session, session.store.file.team.comm) for session in _sessions())
         ours = [s for s, theirs in comms if theirs and comm.Compare(theirs) == mpi.CONGRUENT]
@@ -57,6 +65,7 @@ def close_dropped(path: str, mode: str, team: vfd.Team) -> None:
 
 
 def warn_if_dropped(path: str) -> None:
+    _free_cycles(path)
     with phil:
         if any(map(_is_dropped, _writers(path))):
             text = f"{path!r} was written in parallel and never closed, so it shows its last flush"
