@@ -450,3 +450,25 @@ def test_one_rank_reads_a_copy_of_a_compact_dataset(comm, folder):
         file.flush()
         if comm.rank:
             assert file["y"][1] == b"b"
+
+
+@mpi(2)
+@each("call", ["copy", "strings"])
+def test_zeroing_reused_space_spares_the_metadata_of_a_paged_file(comm, folder, call):
+    """Its metadata and raw data share the free space, and HDF5 allocates some as it flushes."""
+    with create(comm, folder, libver="latest", fs_strategy="page") as file:
+        file.update({f"g/{number}": number for number in range(12)})
+        file.copy("g/0", "x") if call == "copy" else file.create_dataset("x", data=["text"])
+    if comm.rank == 0:
+        with h5py.File(folder / "f.h5", "r+") as file:
+            file["g/more"] = 12
+            assert sorted(member[()] for member in file["g"].values()) == list(range(13))
+
+
+@mpi(2)
+def test_space_that_creating_a_parent_frees_reads_as_zeros(comm, folder):
+    """With its ninth link, a group moves its links out of its header."""
+    with create(comm, folder, libver="latest", fs_strategy="page", fs_page_size=512) as file:
+        for number in range(12):
+            assert not file.create_dataset(f"{'n' * 600}{number}/x", (128,), "f4")[:].any()
+            file.flush()

@@ -76,6 +76,9 @@ class Group(serial.Group):
         types = (x for x in (dtype, getattr(data, "dtype", None)) if x is not None)
         strings = filled and any(values.dtype_of(x).hasobject for x in types)
         early = not _has_filters(keywords)
+        if name and b"/" in (path := private.encoded(self, name)).lstrip(b"/"):
+            # h5py would do it below. But it can free space, which the dataset may then take.
+            self.require_group(path.rpartition(b"/")[0])
         with store.replicated(early=early, strings=strings, zeros=not filled, compare=filled):
             created = h5py.Group.create_dataset(self, name, shape, dtype, data, **keywords)
             self.vfd_session.adopt(created)

@@ -143,6 +143,8 @@ class ParallelStore(Store):
         `early` gives a dataset all its space at once, `zeros` promises that nothing else is
         written, and `compare` takes a step even if this rank's data is all zeros.
         """
+        if strings:
+            self._flush_hdf5()  # As `held` is about to. It can take free space, and give some.
         free = self.holes.now()
         if len(free) and not self.file.journal and self.holes.commit_uses(free):
             self.land_blocks("reusing space")  # Their writes come first, and may be to this space.
