@@ -127,3 +127,22 @@ def test_small_indices_give_what_h5py_gives(path, dtype, shape):
         assert list(outcomes(file)) == list(outcomes(kept)) == expected
     with pytest.raises((ValueError, RuntimeError, OSError)):
         kept["d"][...]
+
+
+@each("cache, call", [(None, "id"), (0, "assignment"), (0, "write_direct"), (0, "data")])
+def test_the_only_chunk_of_an_unfilled_dataset_is_kept(path, cache, call):
+    """Stock h5py loses it with no chunk cache."""
+    unfilled, values = h5py.h5p.create(h5py.h5p.DATASET_CREATE), np.arange(12).reshape(4, 3)
+    unfilled.set_chunk((4, 3))
+    unfilled.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    with vfd.h5.File(path, "w", libver="latest", rdcc_nbytes=cache) as file:
+        data = values if call == "data" else None
+        file.create_dataset("d", (4, 3), values.dtype, data, dcpl=unfilled)
+        if call == "id":
+            file["d"].id.write(h5py.h5s.ALL, h5py.h5s.ALL, values)
+        elif call == "assignment":
+            file["d"][:] = values
+        elif call == "write_direct":
+            file["d"].write_direct(values)
+    with h5py.File(path) as file:
+        assert_array_equal(file["d"], values)

@@ -161,7 +161,9 @@ def draw_definition(dice, *, large, external):
         if (is_number(dtype) or dtype.names) and dice.chance(0.4):
             made.keywords["fillvalue"] = draw_values(dice, (), dtype)
         times = dice.some({"fill_time": ["alloc", "ifset", "never"]}, 0.15)
-        made.keywords |= _known(times, DATASET_KEYWORDS)
+        # Stock h5py loses a dataset's only chunk if it is neither filled nor cached.
+        if "maxshape" in made.keywords or made.keywords.get("chunks") not in (True, shape):
+            made.keywords |= _known(times, DATASET_KEYWORDS)
     made.keywords |= dice.some({"track_times": [True, False], "track_order": [True, False]}, 0.3)
     made.access = dice.some(_CACHE | {"efile_prefix": [b"."], "virtual_prefix": [b"."]}, 0.04)
     made.own_access_list = dice.chance(0.03)

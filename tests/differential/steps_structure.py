@@ -113,7 +113,12 @@ def rename(state):
 
 
 def copy(state):
-    if source := state.choose(lambda entry, model: not entry.definition.external):
+    def suits(entry, model):
+        # HDF5's own copy writes past a buffer for these.
+        overruns = model.dtype.hasobject and model.fletcher32 and model.compression
+        return not (entry.definition.external or overruns)
+
+    if source := state.choose(suits):
         name, entry = state.new_name(), state.entries[source]
         state.say(f"copy({source!r}, {name!r})")
         if not state.parallel:  # HDF5's own copy misses what an open dataset's sieve buffer holds.

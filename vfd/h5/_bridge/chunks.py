@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,13 @@ def place(dataset: DatasetId, corners: Integers, sizes: Integers, masks: Integer
             state.raise_reported()
             raise OSError(f"HDF5 could not give a chunk of {size} bytes its space")
     return np.array(diverted, np.int64).reshape(len(corners), 2)[:, 0]
+
+
+def place_the_only_chunk(dataset: DatasetId, shape: tuple[int, ...]) -> None:
+    """If a write gives this chunk its space, past the cache, HDF5 never stores its address."""
+    if all(dataset.shape) and not dataset.get_storage_size():
+        size = np.array([prod(shape) * dataset.get_type().get_size()])
+        place(dataset, np.zeros((1, len(shape)), np.int64), size, 0 * size)
 
 
 def replace(

@@ -9,10 +9,10 @@ from math import prod
 
 import h5py
 import numpy as np
-from h5py import h5t
+from h5py import h5d, h5t
 
 from .._bridge import private
-from .._bridge.chunks import leaves_edges_unfiltered
+from .._bridge.chunks import leaves_edges_unfiltered, place_the_only_chunk
 from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
@@ -146,8 +146,19 @@ class Dataset(InAFile, h5py.Dataset):
 
     def __setitem__(self, key: Anything, value: Anything) -> None:
         if not self._write_plainly(key, value):
-            private.keep_selections_whole(self)
+            self._before_writing_through_hdf5()
             super().__setitem__(key, value)
+
+    def _before_writing_through_hdf5(self) -> None:
+        private.keep_selections_whole(self)
+        if self._may_lose_its_chunk and self._may_write_directly():
+            place_the_only_chunk(private.id_of(self), self.chunks)
+
+    @cached_property
+    def _may_lose_its_chunk(self) -> bool:
+        created = private.creation_list(self)
+        unfilled = created.get_fill_time() == h5d.FILL_TIME_NEVER and not created.get_nfilters()
+        return bool(unfilled and self.chunks and self.chunks == self.maxshape)
 
     def _write_plainly(self, key: Anything, value: Anything) -> bool:
         """False if there is no fast path for it."""
@@ -204,7 +215,7 @@ class Dataset(InAFile, h5py.Dataset):
         whole = source_sel is None and isinstance(source, np.ndarray) and source.flags.c_contiguous
         key = ... if dest_sel is None else dest_sel
         if not (whole and source.ndim and self._write_plainly(key, source)):
-            private.keep_selections_whole(self)
+            self._before_writing_through_hdf5()
             super().write_direct(source, source_sel, dest_sel)
 
     def __array__(self, dtype: Anything = None, copy: bool | None = None) -> Anything:

@@ -42,7 +42,7 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
             created = self.vfd_session.adopt(super().create_dataset(name, shape, dtype, data))
             created.vfd_may_be_chunked = False
             return created
-        if not any(keywords.get(key) for key in ("chunks", "maxshape", *FILTER_KEYWORDS)):
+        if not any(keywords.get(key) for key in ("chunks", "maxshape", "dcpl", *FILTER_KEYWORDS)):
             return super().create_dataset(name, shape, dtype, data, **keywords)
         # Data that is assigned afterwards can go through the chunk engine.
         later = is_stored_as_given(data, shape, dtype)
@@ -67,7 +67,8 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
     def _with_best_cache(self, found: Anything, name: Anything) -> Anything:
         """HDF5 sends many chunks in one call only when they bypass its chunk cache.
 
-        Filtered chunks keep the cache, since each miss costs them a decompression.
+        Filtered chunks keep the cache, since each miss costs them a decompression. So does a
+        dataset's only chunk, which HDF5 can lose without it.
         """
         if (
             type(found) is not h5py.Dataset
@@ -75,6 +76,7 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
             or found.id.get_offset() is not None  # Much quicker than asking for the layout.
             or private.creation_list(found).get_layout() != h5d.CHUNKED
             or private.creation_list(found).get_nfilters()
+            or found.chunks == found.maxshape
         ):
             return found
         found.id.close()
