@@ -172,6 +172,16 @@ class TakingTurns(WrapperHandle):
     def __init__(self, inner: Handle) -> None:
         super().__init__(inner)
         self._turn = threading.RLock()
+        # A shortcut for single pieces. As overrides, they would take in every vector too.
+        vars(self).update(read=self._read, write=self._write)
+
+    def _read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        with self._turn:
+            return self.inner.read(addr, buffer, context)
+
+    def _write(self, addr: int, data: memoryview, context: Context) -> int:
+        with self._turn:
+            return self.inner.write(addr, data, context)
 
     def forward(self, call: Call) -> Any:
         with self._turn:

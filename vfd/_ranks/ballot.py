@@ -7,11 +7,10 @@ on x if max(x) == -max(-x).
 from __future__ import annotations
 
 import hashlib
+from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
 
 from vfd._ranks.mpi import load_mpi
 
@@ -20,20 +19,6 @@ if TYPE_CHECKING:
 
 MOST_VALUES = 6
 _NOBODY = -(2**62)  # Below the negative of any rank.
-
-
-class _Slots(NamedTuple):
-    """The fixed part of the row. The caller's values follow it."""
-
-    step: int
-    minus_step: int
-    digest: int
-    minus_digest: int
-    closing: int
-    not_closing: int
-    not_leaving: int
-    minus_failed_rank: int
-    minus_leaving_rank: int
 
 
 class Tally(NamedTuple):
@@ -62,35 +47,27 @@ class Ballot:
         closing: bool = False,
         leaving: bool = False,
     ) -> None:
-        step = _number_of(name)
-        slots = _Slots(
-            step=step,
-            minus_step=-step,
-            digest=digest,
-            minus_digest=-digest,
-            closing=closing,
-            not_closing=not closing,
-            not_leaving=not leaving,
-            minus_failed_rank=-comm.rank if failed else _NOBODY,
-            minus_leaving_rank=-comm.rank if leaving else _NOBODY,
-        )
-        # Both buffers must live until MPI is done with them.
-        self._sent = np.array([*slots, *values, *[0] * (MOST_VALUES - len(values))], np.int64)
-        self._received = np.empty_like(self._sent)
-        self.done = comm.Iallreduce(self._sent, self._received, load_mpi().MAX).Test
+        step, mpi = _number_of(name), load_mpi()
+        same = step, -step, digest, -digest
+        flags = closing, not closing, not leaving
+        lowest = -comm.rank if failed else _NOBODY, -comm.rank if leaving else _NOBODY
+        padding = (0,) * (MOST_VALUES - len(values))
+        # It must live until MPI is done with it.
+        self._row = array("q", (*same, *flags, *lowest, *map(int, values), *padding))
+        self.done = comm.Iallreduce(mpi.IN_PLACE, self._row, mpi.MAX).Test
 
     def tally(self) -> Tally:
         """The result, once `done()` has been true."""
-        row = self._received.tolist()
-        most = _Slots(*row[:-MOST_VALUES])
+        step, minus_step, digest, minus_digest, closing, not_closing, staying, *rest = self._row
+        minus_failed, minus_left, *values = rest
         return Tally(
-            same_step=most.step == -most.minus_step,
-            same_digest=most.digest == -most.minus_digest,
-            failed=None if most.minus_failed_rank == _NOBODY else -most.minus_failed_rank,
-            left=None if most.minus_leaving_rank == _NOBODY else -most.minus_leaving_rank,
-            all_left=not most.not_leaving,
-            only_some_closing=bool(most.closing and most.not_closing),
-            values=row[-MOST_VALUES:],
+            step == -minus_step,
+            digest == -minus_digest,
+            None if minus_failed == _NOBODY else -minus_failed,
+            None if minus_left == _NOBODY else -minus_left,
+            not staying,
+            bool(closing and not_closing),
+            values,
         )
 
 

@@ -27,10 +27,8 @@ class Box(NamedTuple):
 def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
     """None for any other index, and for one that is wrong or selects nothing. h5py takes those."""
     keys = key if type(key) is tuple else (key,)
-    if len(keys) != len(extent) or Ellipsis in map(_if_ellipsis, keys):
-        if (spelled_out := _one_per_axis(keys, len(extent))) is None:
-            return None
-        keys = spelled_out
+    if len(keys) != len(extent):
+        return _spelled_out(keys, extent)
     starts, counts, shape = [], [], []
     for index, length in zip(keys, extent, strict=False):
         if type(index) is slice:
@@ -47,20 +45,18 @@ def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
             starts.append(int(index) % length)
             counts.append(1)
         else:
-            return None
+            return _spelled_out(keys, extent) if index is Ellipsis else None
     return Box(starts, counts, shape)
 
 
-def _if_ellipsis(index: object) -> object:
-    """So that `in` never compares an array."""
-    return index if index is Ellipsis else None
-
-
-def _one_per_axis(keys: tuple[Anything, ...], rank: int) -> tuple[Anything, ...] | None:
+def _spelled_out(keys: tuple[Anything, ...], extent: tuple[int, ...]) -> Box | None:
+    """For an index with `...` in it, or with fewer entries than there are axes."""
     at = next((i for i, index in enumerate(keys) if index is Ellipsis), len(keys))
     before, after = keys[:at], keys[at + 1 :]
-    missing = rank - len(before) - len(after)
-    return None if missing < 0 else (*before, *[slice(None)] * missing, *after)
+    missing = len(extent) - len(before) - len(after)
+    if missing < 0 or any(index is Ellipsis for index in after):
+        return None
+    return box_of((*before, *[slice(None)] * missing, *after), extent)
 
 
 def is_same_type(given: Dtype, stored: Dtype) -> bool:
