@@ -21,7 +21,7 @@ import numpy as np
 
 import vfd
 
-from . import collector, spaces
+from . import collector, eoa, spaces
 from . import library as hdf5
 from .guard import state
 from .library import memory_at
@@ -69,6 +69,7 @@ diverted: list[int] = []
 _KINDS = tuple(vfd.MemType)
 _backends: dict[int, Backend] = {}
 _structs: dict[int, hdf5.OpenFile] = {}
+_eoas: dict[int, ctypes.c_uint64] = {}
 
 
 def use_on(access_list: PropertyList, opener: Opener, *, as_family: bool) -> None:
@@ -98,12 +99,14 @@ def _open(opener: Opener, name: bytes, flags: int, access_list: int, maxaddr: in
     struct = hdf5.OpenFile()
     handle = ctypes.addressof(struct)
     _backends[handle], _structs[handle] = backend, struct
+    _eoas[handle] = eoa.word_of(struct)
+    _eoas[handle].value = backend.eoa
     collector.watch()
     return handle
 
 
 def _close(handle: int) -> None:
-    del _structs[handle]
+    del _structs[handle], _eoas[handle]
     try:
         _backends.pop(handle).release()
     except BaseException as error:  # HDF5 would be left half closed if it heard of it.
@@ -130,6 +133,17 @@ def _sb_decode(handle: int, name: bytes, block: int) -> None:
     if name[:8] in FAMILY_BLOCKS:
         member_size = int.from_bytes(ctypes.string_at(block, 8), "little")
         _backends[handle].found_family_block(name[:8], member_size)
+
+
+def _set_eoa(handle: int, kind: int, address: int) -> int:
+    backend = _backends[handle]
+    try:
+        backend.set_eoa(address)
+    except BaseException as error:
+        state.report(error)
+        return -1
+    _eoas[handle].value = backend.eoa
+    return 0
 
 
 def _read(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: int) -> int:
@@ -269,8 +283,7 @@ def _register(opener: Opener, as_family: bool) -> tuple[int, hdf5.DriverClass]:
         "sb_size": lambda handle: 8 if _backends[handle].family_block else 0,
         "sb_encode": _catching(_sb_encode),
         "sb_decode": _catching(_sb_decode),
-        "get_eoa": lambda handle, kind: _backends[handle].eoa,
-        "set_eoa": _catching(lambda handle, kind, eoa: _backends[handle].set_eoa(eoa)),
+        "set_eoa": _set_eoa,
         "get_eof": lambda handle, kind: _backends[handle].eof,
         "read": _read,
         "write": _write,
@@ -283,7 +296,7 @@ def _register(opener: Opener, as_family: bool) -> tuple[int, hdf5.DriverClass]:
     }
     name, value = (b"family", 510) if as_family else (b"vfd", 511)
     driver = hdf5.DriverClass(version=1, value=value, name=name, maxaddr=vfd.MAX_ADDRESS)
-    driver.fc_degree = h5py.h5f.CLOSE_WEAK
+    driver.fc_degree, driver.get_eoa = h5py.h5f.CLOSE_WEAK, eoa.getter()
     # As HDF5's own drivers: freed metadata is reused only for metadata, and raw data for raw data.
     raw = (vfd.MemType.DRAW, vfd.MemType.GHEAP)
     driver.fl_map[:] = [vfd.MemType.DRAW if kind in raw else vfd.MemType.SUPER for kind in _KINDS]

@@ -25,6 +25,7 @@ if VERSION < (1, 14, 2):
 _hdf5 = ctypes.PyDLL(h5py.defs.__file__)
 
 READ_WRITE = 0x1
+UNDEFINED_ADDRESS = 2**64 - 1
 
 # The features that a driver may ask of HDF5.
 AGGREGATE_METADATA = 0x1
@@ -121,6 +122,8 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 
 _translated = (c_void_p, c_int, hid, c_uint, *[c_void_p] * 5)
 H5Dget_chunk_storage_size = _function("H5Dget_chunk_storage_size", c_int, hid, c_void_p, c_void_p)
+H5FDclose = _function("H5FDclose", c_int, c_void_p)
+H5FDopen = _function("H5FDopen", c_size_t, c_char_p, c_uint, hid, haddr)
 H5FDregister = _function("H5FDregister", hid, c_void_p)
 H5FDread_vector_from_selection, H5FDwrite_vector_from_selection = (
     _function(f"H5FD{direction}_vector_from_selection", c_int, *_translated)
