@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import errno
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from math import prod
-from typing import SupportsIndex
 
 import numpy as np
 
@@ -120,33 +119,38 @@ class ChunkedArray:
             text = f"a chunk of {self._chunk_bytes} bytes is said to take {sizes.max()}"
             raise vfd.DamagedError(errno.EIO, text)
         self._store.before_reading_past_hdf5()
-        if not self._filters and (sizes[plain] != self._chunk_bytes).any():
+        if self._deflater is not None:
+            data, offsets = fetch(self._store.file, addrs[plain], sizes[plain], room)
+            stored = map(data.__getitem__, map(slice, offsets, offsets + sizes[plain]))
+            return partial(self._inflate, self._deflater, stored, corners[plain], box, values)
+        if (sizes[plain] != self._chunk_bytes).any():
             raise vfd.DamagedError(errno.EIO, "an unfiltered chunk does not have its full size")
-        as_cells = not self._filters and plain.all() and (np.diff(addrs) > 0).all()
-        data, offsets = fetch(
-            self._store.file, addrs[plain], sizes[plain], room if as_cells else None
-        )
-        starts = () if as_cells else zip(np.flatnonzero(plain), offsets, sizes[plain], strict=True)
-        stored = [(number, data[offset : offset + size]) for number, offset, size in starts]
-        return partial(self._unpack, stored, tile, room, box, values)
-
-    def _unpack(
-        self,
-        stored: Sequence[tuple[SupportsIndex, Bytes]],
-        tile: Tile,
-        room: Bytes,
-        box: Box,
-        values: Array,
-    ) -> None:
-        """`stored` has each chunk that is not in its place in `room` yet, with its number."""
         cells = room.reshape(tile.size, self._chunk_bytes)
-        for number, chunk in stored:
-            if self._deflater is None:
-                cells[number] = chunk
-            else:
-                self._deflater.decode(chunk, cells[number])
+        if plain.all() and (np.diff(addrs) > 0).all():
+            fetch(self._store.file, addrs, sizes, room)
+        else:
+            data, offsets = fetch(self._store.file, addrs[plain], sizes[plain])
+            cells[plain] = data.reshape(-1, self._chunk_bytes)[offsets // self._chunk_bytes]
+            cells[~plain] = 0
+        return partial(self._unpack, tile, cells, box, values)
+
+    def _unpack(self, tile: Tile, cells: Bytes, box: Box, values: Array) -> None:
         for source, target in tile.matching(cells.view(self._cell), box, values):
             target[...] = source
+
+    def _inflate(
+        self, deflater: Deflater, stored: Iterable[Bytes], corners: Integers, box: Box, out: Array
+    ) -> None:
+        """A chunk that lies wholly in the box goes straight to its place."""
+        lows = corners - box.starts
+        inside = np.maximum(lows, 0), np.minimum(lows + self._chunks, box.counts)
+        for data, low, start, stop in zip(stored, lows, *(x.tolist() for x in inside), strict=True):
+            target = out[tuple(map(slice, start, stop))]
+            if target.shape == self._chunks:
+                deflater.decode(data, target)
+            else:
+                deflater.decode(data, chunk := np.empty(self._chunks, self._cell))
+                target[...] = chunk[tuple(map(slice, start - low, stop - low))]
 
     def _read_expected(self, box: Box, touched: Tile, values: Array) -> None:
         """HDF5 applies these filters, but the chunks are still fetched together."""

@@ -13,7 +13,7 @@ from h5py import h5z
 import vfd
 
 from .._bridge.chunks import Filter
-from .._bridge.types import Bytes
+from .._bridge.types import Array, Bytes
 
 
 class Deflater(NamedTuple):
@@ -35,15 +35,19 @@ class Deflater(NamedTuple):
             chunk = np.ascontiguousarray(chunk.reshape(-1, self.planes).T)
         return bytes(deflate.zlib_compress(chunk.reshape(-1).data, self.level))
 
-    def decode(self, stored: Bytes, chunk: Bytes) -> None:
-        """Fill `chunk`. However the stored bytes are damaged, no more memory than that is used."""
+    def decode(self, stored: Bytes, chunk: Array) -> None:
+        """Fill `chunk`, whose last axis is contiguous. Damage cannot make it use more memory."""
         try:
-            data = np.frombuffer(deflate.zlib_decompress(stored.data, len(chunk)), np.uint8)
+            data = np.frombuffer(deflate.zlib_decompress(stored.data, chunk.nbytes), np.uint8)
         except deflate.DeflateError:
-            data = chunk[:0]
-        if len(data) != len(chunk):
-            text = f"a compressed chunk is damaged: it does not inflate to its {len(chunk)} bytes"
+            data = stored[:0]
+        if len(data) != chunk.nbytes:
+            text = f"a compressed chunk is damaged: it does not inflate to its {chunk.nbytes} bytes"
             raise vfd.DamagedError(errno.EIO, text)
         # Plane by plane is several times faster than a transposed copy.
-        for byte, plane in enumerate(data.reshape(self.planes, -1)):
-            chunk[byte :: self.planes] = plane
+        target, planes = chunk.view(np.uint8), data.reshape(self.planes, *chunk.shape[:-1], -1)
+        widens = self.planes in (2, 4, 8)
+        if widens:  # That sets each element's first byte, and is quicker still.
+            target.view(f"<u{self.planes}")[...] = planes[0]
+        for byte in range(widens, self.planes):
+            target[..., byte :: self.planes] = planes[byte]
