@@ -14,6 +14,7 @@ from .._bridge import files, private
 from .._bridge.chunks import filters_of
 from .._bridge.types import Anything, H5Object
 from .._serial import group as serial
+from .._serial import plain
 from .._serial.options import Options
 from .._serial.session import guarded
 from . import values
@@ -80,15 +81,19 @@ class Group(serial.Group):
             # h5py would do it below. But it can free space, which the dataset may then take.
             self.require_group(path.rpartition(b"/")[0])
         with store.replicated(early=early, strings=strings, zeros=not filled, compare=filled):
-            created = h5py.Group.create_dataset(self, name, shape, dtype, data, **keywords)
-            self.vfd_session.adopt(created)
-            identifier = created.id
-            store.steps.record(identifier.address, _last_part(self, name), identifier.shape)
-            store.steps.record(identifier.get_type().encode())
+            if keywords:
+                created = h5py.Group.create_dataset(self, name, shape, dtype, data, **keywords)
+            else:
+                created = plain.create_dataset(self, name, shape, dtype, data)
+            identifier = private.id_of(self.vfd_session.adopt(created))
+            shape, dtype = created.vfd_created_as or (identifier.shape, identifier.dtype)
+            stored = dtype.str if plain.is_plain(dtype) else identifier.get_type().encode()
+            lengths = shape and tuple(map(int, shape))
+            store.steps.record(identifier.address, _last_part(self, name), lengths, stored)
             if any(value is not None and value is not False for value in keywords.values()):
                 store.steps.record(*_properties(created))
-        plain = early and keywords.get("dcpl") is None and not identifier.dtype.hasobject
-        store.note_created(identifier.address, has_its_space=plain)
+        has_its_space = early and keywords.get("dcpl") is None and not dtype.hasobject
+        store.note_created(identifier.address, has_its_space=has_its_space)
         if not name:
             store.deleted.hold(h5o.open(identifier, b"."))
         return created
@@ -183,6 +188,8 @@ def _last_part(group: H5Object, name: Anything) -> bytes:
 
 
 def _has_filters(keywords: Anything) -> bool:
+    if not keywords:
+        return False
     named = any(keywords.get(key) not in (None, False) for key in ("shuffle", "fletcher32"))
     # A level of 0, or a scale of 0, is a filter too.
     valued = (keywords.get(key) for key in ("compression", "scaleoffset"))
@@ -200,6 +207,8 @@ def _properties(dataset: H5Object) -> tuple[object, ...]:
 
 
 def _refuse_what_ranks_cannot_share(keywords: dict[str, Anything], options: Options) -> None:
+    if not keywords:
+        return
     if keywords.get("external"):
         raise NotImplementedError(
             "external storage bypasses the driver, so ranks cannot share it; leave it out"

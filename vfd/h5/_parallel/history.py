@@ -27,6 +27,8 @@ class History:
 
 def _described(value: object) -> str:
     """Short, and the same on ranks that passed the same."""
+    if type(value) in (int, float):
+        return repr(value)
     if isinstance(value, np.ndarray) and value.size > 8:
         sample = value.flat[:: max(1, value.size // 256)]
         by_value = value.dtype.kind not in "biuS" and value.dtype.itemsize not in (4, 8)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 
 import h5py
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from .._bridge import files, private
 from .._bridge.types import Anything, H5Object
 from .._serial import objects as serial
+from .._serial import plain
 from .._serial.session import guarded
 from . import values
 from .session import ParallelSession
@@ -55,7 +56,8 @@ class AttributeManager(serial.AttributeManager):
     def create(
         self, name: Anything, data: Anything, shape: Anything = None, dtype: Anything = None
     ) -> None:
-        self._store("create", name, data, dtype, lambda array: (name, array, shape, dtype))
+        store = partial(plain.create_attribute, self, name, shape=shape, dtype=dtype)
+        self._store("create", name, data, dtype, store)
 
     @guarded
     def modify(self, name: Anything, value: Anything) -> None:
@@ -63,7 +65,7 @@ class AttributeManager(serial.AttributeManager):
             self.create(name, value)
             return
         dtype = None if isinstance(value, np.ndarray) else self.get_id(name).dtype
-        self._store("modify", name, value, dtype, lambda array: (name, array))
+        self._store("modify", name, value, dtype, partial(h5py.AttributeManager.modify, self, name))
 
     def _store(
         self,
@@ -71,7 +73,7 @@ class AttributeManager(serial.AttributeManager):
         name: Anything,
         data: Anything,
         dtype: Anything,
-        arguments: Callable[[Anything], tuple[Anything, ...]],
+        store: Callable[[Anything], None],
     ) -> None:
         session, given = self.vfd_session, values.as_array(data, dtype)
         array = session.agreed(f"attrs.{call}({name!r})", given)
@@ -79,10 +81,9 @@ class AttributeManager(serial.AttributeManager):
         session.describe(f"attrs.{call}", owner, name, data=shown)
         strings = array.dtype.hasobject or (dtype is not None and values.dtype_of(dtype).hasobject)
         with session.store.held(strings=strings):
-            getattr(h5py.AttributeManager, call)(self, *arguments(array))
-        session.store.steps.record(
-            files.address_of(owner), _fact(name), array.shape, values.checksum(array)
-        )
+            store(array)
+        address = getattr(owner, "address", None) or files.address_of(owner)  # A dataset keeps its.
+        session.store.steps.record(address, _fact(name), array.shape, values.checksum(array))
 
 
 class DimensionProxy(serial.DimensionProxy):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
 
 from h5py import h5f, h5o
@@ -128,10 +128,13 @@ class ParallelStore(Store):
     def is_changing_structure(self) -> bool:
         return self._writes not in (Writes.OWN, Writes.LOW_LEVEL) and not self.is_copying
 
-    @contextmanager
-    def held(self, *, strings: bool) -> Iterator[None]:
+    def held(self, *, strings: bool) -> AbstractContextManager[None]:
         """A replicated call that writes only metadata. `strings` says that it may store some."""
-        with self.writes(Writes.HELD), self.heaps.in_agreed_order() if strings else nullcontext():
+        return self._storing_strings(Writes.HELD) if strings else self.writes(Writes.HELD)
+
+    @contextmanager
+    def _storing_strings(self, how: Writes) -> Iterator[None]:
+        with self.writes(Writes.HELD), self.heaps.in_agreed_order(), self.writes(how):
             yield
 
     @contextmanager
@@ -150,7 +153,8 @@ class ParallelStore(Store):
             self.land_blocks("reusing space")  # Their writes come first, and may be to this space.
             self.checkpoint("reusing space")
             free = self.holes.now()
-        with self.held(strings=strings), self.writes(Writes.ZEROS if zeros else Writes.REPLICATED):
+        how = Writes.ZEROS if zeros else Writes.REPLICATED
+        with self._storing_strings(how) if strings else self.writes(how):
             self._replicated.begin(free)
             was_early = self.allocates_early(early)
             try:

@@ -12,6 +12,7 @@ from h5py import h5t
 
 from .._bridge.private import array_for_new_object
 from .._bridge.types import Anything, Array, Dtype
+from .._serial.plain import as_plain_array
 from .steps import Steps
 
 # x86's long double has 10 bytes, and whatever was in memory after those.
@@ -22,6 +23,8 @@ def as_array(data: Anything, dtype: Anything) -> Anything:
     """The array that h5py would make of `data`, with no stray bytes. `Empty` stays as it is."""
     if isinstance(data, h5py.Empty):
         return data
+    if dtype is None and (array := as_plain_array(data)) is not None:
+        return without_padding(array)
     return without_padding(
         array_for_new_object(data, None if dtype is None else dtype_of(dtype).base)
     )

@@ -27,7 +27,7 @@ class Box(NamedTuple):
 def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
     """None for any other index, and for one that is wrong or selects nothing. h5py takes those."""
     keys = key if type(key) is tuple else (key,)
-    if len(keys) != len(extent):
+    if len(keys) > len(extent):
         return _spelled_out(keys, extent)
     starts, counts, shape = [], [], []
     for index, length in zip(keys, extent, strict=False):
@@ -46,11 +46,15 @@ def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
             counts.append(1)
         else:
             return _spelled_out(keys, extent) if index is Ellipsis else None
+    if rest := extent[len(keys) :]:
+        return (
+            Box(starts + [0] * len(rest), [*counts, *rest], [*shape, *rest]) if all(rest) else None
+        )
     return Box(starts, counts, shape)
 
 
 def _spelled_out(keys: tuple[Anything, ...], extent: tuple[int, ...]) -> Box | None:
-    """For an index with `...` in it, or with fewer entries than there are axes."""
+    """For an index that may have `...` in it."""
     at = next((i for i, index in enumerate(keys) if index is Ellipsis), len(keys))
     before, after = keys[:at], keys[at + 1 :]
     missing = len(extent) - len(before) - len(after)

@@ -5,7 +5,8 @@ That is right because HDF5 holds none of such a dataset's values: see `Store._fe
 
 from __future__ import annotations
 
-from math import prod
+import operator
+from itertools import accumulate
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _DRAW = vfd.MemType.DRAW
 class ContiguousArray:
     def __init__(self, store: Store, addr: int, shape: tuple[int, ...], dtype: Dtype) -> None:
         self._store, self._addr, self.shape, self.dtype = store, addr, shape, dtype
-        self._strides = [dtype.itemsize * prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        self._strides = [*accumulate(shape[:0:-1], operator.mul, initial=dtype.itemsize)][::-1]
 
     def _one_piece(self, box: Box, nbytes: int) -> int | None:
         """The box's address, if its elements follow each other in the file."""

@@ -27,6 +27,8 @@ from .session import guarded, unopened_source
 class Dataset(InAFile, h5py.Dataset):
     # False if we have just created it as a contiguous one. Asking HDF5 takes long.
     vfd_may_be_chunked = True
+    # Its shape and dtype, if `plain.create_dataset` has just made it.
+    vfd_created_as: tuple[tuple[int, ...], Dtype] | None = None
     _direct: ContiguousArray | ChunkedArray | None = None
 
     @property
@@ -100,6 +102,8 @@ class Dataset(InAFile, h5py.Dataset):
         session, identifier = self.vfd_session, private.id_of(self)
         if not session.holds(identifier):
             return None
+        if self.vfd_created_as:
+            return self.vfd_created_as[1]
         stored = identifier.get_type()
         dtype: Dtype = stored.dtype
         plain = not (dtype.hasobject or dtype.subdtype) and h5t.py_create(dtype) == stored
@@ -110,7 +114,9 @@ class Dataset(InAFile, h5py.Dataset):
         if self._direct is not None or (dtype := self._plain_dtype) is None:
             return self._direct
         store, identifier = self.vfd_session.store, private.id_of(self)
-        if (addr := identifier.get_offset()) is not None:
+        if (addr := identifier.get_offset()) is not None and self.vfd_created_as:
+            self._direct = ContiguousArray(store, addr, *self.vfd_created_as)
+        elif addr is not None:
             shape = identifier.shape
             size = prod(shape or ()) * dtype.itemsize
             if size == identifier.get_storage_size() and addr + size <= store.eoa:

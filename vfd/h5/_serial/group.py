@@ -11,6 +11,7 @@ from h5py import h5d, h5p
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
+from . import plain
 from .objects import InAFile, guarding
 from .session import guarded
 
@@ -39,7 +40,7 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
         **keywords: Anything,
     ) -> H5Object:
         if not keywords:
-            created = self.vfd_session.adopt(super().create_dataset(name, shape, dtype, data))
+            created = self.vfd_session.adopt(plain.create_dataset(self, name, shape, dtype, data))
             created.vfd_may_be_chunked = False
             return created
         if not any(keywords.get(key) for key in ("chunks", "maxshape", "dcpl", *FILTER_KEYWORDS)):

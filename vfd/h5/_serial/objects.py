@@ -9,12 +9,13 @@ import h5py
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
+from . import plain
 from .session import Session, guarded
 
 C = TypeVar("C", bound=type)
 
 _SPECIAL = ("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__array__")
-_PROPERTIES = ("attrs", "dims", "parent", "name", "ref", "is_scale", "label")
+_PROPERTIES = ("dims", "parent", "name", "ref", "is_scale", "label")
 
 
 def guarding(theirs: type, *, but: tuple[str, ...] = ()) -> Callable[[C], C]:
@@ -39,6 +40,10 @@ class InAFile(metaclass=private.StandsIn):
     vfd_session: Session
 
     @property
+    def attrs(self) -> H5Object:
+        return self.vfd_session.adopt(h5py.AttributeManager(self))
+
+    @property
     def file(self) -> H5Object:
         session, identifier = self.vfd_session, private.id_of(self)
         # Making a file object takes longer than reading a small dataset, and h5py asks each time.
@@ -53,9 +58,17 @@ class Datatype(InAFile, h5py.Datatype):
     pass
 
 
-@guarding(h5py.AttributeManager)
+@guarding(h5py.AttributeManager, but=("__setitem__",))
 class AttributeManager(h5py.AttributeManager, metaclass=private.StandsIn):
     vfd_session: Session
+
+    def create(
+        self, name: Anything, data: Anything, shape: Anything = None, dtype: Anything = None
+    ) -> None:
+        plain.create_attribute(self, name, data, shape, dtype)
+
+    def __setitem__(self, name: Anything, value: Anything) -> None:
+        self.create(name, data=value)
 
     @guarded
     def _names(self) -> list[Anything]:
