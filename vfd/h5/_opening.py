@@ -37,7 +37,7 @@ def start_with_h5py(file: H5Object, mode: str) -> None:
     user_block = keywords.pop("userblock_size", None) if mode == "a" else None
     mode = "r+" if mode == "a" else mode
     h5py.File.__init__(file, path, mode, "vfd", configure=session.configure, **keywords)
-    if user_block not in (None, file.userblock_size):
+    if user_block is not None and user_block != file.userblock_size:
         raise ValueError(f"the file's user block has {file.userblock_size} bytes")
 
 

@@ -4,9 +4,10 @@ from math import gcd
 
 import numpy as np
 
-from vfd import Strided, Vector
+from vfd import Pieces, Strided, Vector
 from vfd._request.buffers import Integers
 from vfd._request.pieces import bounds
+from vfd._request.strided import grid
 from vfd.kit._ranges import Request, totals
 
 # Sorting one piece costs about as much as marking and scanning this many cells of a mask.
@@ -27,18 +28,27 @@ def covered_runs(request: Request) -> tuple[Integers, Integers]:
 def _by_mask(grids: list[Strided], start: int, stop: int, cell: int) -> tuple[Integers, Integers]:
     """Mark one byte for every `cell` addresses. Every piece begins and ends on a cell's edge."""
     mask = np.zeros((stop - start) // cell + 2, np.bool_)
-    for grid in grids:
-        width, strides = grid.size // cell, [stride // cell for stride in grid.strides]
+    for each in grids:
+        width, strides = each.size // cell, [stride // cell for stride in each.strides]
         kind = np.dtype(f"V{width}" if width > 1 else "u1")
-        cells = np.ndarray(grid.shape, kind, mask, 1 + (grid.start - start) // cell, strides)
+        cells = np.ndarray(each.shape, kind, mask, 1 + (each.start - start) // cell, strides)
         cells[...] = np.ones(width, np.uint8).view(kind)[0]
     edges = start + cell * np.flatnonzero(mask[1:] != mask[:-1])
     return edges[::2], edges[1::2]
 
 
 def _by_sorting(request: Request) -> tuple[Integers, Integers]:
-    vectors = list(Vector.batches(request))
-    starts = np.concatenate([vector.addrs for vector in vectors])
-    reach = np.maximum.accumulate(starts + np.concatenate([vector.sizes for vector in vectors]))
-    gaps = np.flatnonzero(starts[1:] > reach[:-1])
-    return starts[np.append(0, gaps + 1)], reach[np.append(gaps, -1)]
+    """There is a gap wherever as many pieces have ended as have begun."""
+    starts, stops = (np.concatenate(edges) for edges in zip(*map(_edges, request), strict=True))
+    starts.sort(kind="stable")  # That kind is quick on stretches that are sorted already.
+    stops.sort(kind="stable")
+    gaps = np.flatnonzero(starts[1:] > stops[:-1])
+    return starts[np.append(0, gaps + 1)], stops[np.append(gaps, -1)]
+
+
+def _edges(pieces: Pieces) -> tuple[Integers, Integers]:
+    if isinstance(pieces, Strided):
+        starts = grid(pieces.start, list(zip(pieces.shape, pieces.strides, strict=True)))
+        return starts, starts + pieces.size
+    assert isinstance(pieces, Vector)
+    return pieces.addrs, pieces.addrs + pieces.sizes

@@ -47,11 +47,9 @@ def unallocated_datasets(location: ObjectId, path: bytes) -> list[bytes]:
         h5o.visit(top, lambda name: names.append(path + b"/" + name))
     found = []
     for name in names:
-        # An object that cannot be opened fails in the same way for whoever asks for it later.
+        # It may be no dataset. One that cannot be opened fails alike for whoever asks later.
         with suppress(KeyError, OSError, TypeError, ValueError):
-            if isinstance(thing := h5o.open(location, name), h5d.DatasetID) and _has_no_space(
-                thing
-            ):
+            if _has_no_space(h5d.open(location, name)):
                 found.append(name)
         state.raise_reported()
     return found
