@@ -155,3 +155,29 @@ def test_tuning_as_people_give_it(name, monkeypatch):
 def test_bad_tuning_is_named(text, words):
     with pytest.raises(vfd.OptionError, match=words):
         vfd.get_driver("posix", tuning=text)
+
+
+class OnADescriptor(Careful):
+    """Its own methods work on `stored`, so only the second thread reaches the file."""
+
+    def __init__(self, fd):
+        super().__init__(tuning=Tuning("window=1K"))
+        self.fd = fd
+
+    def descriptor(self):
+        return self.fd
+
+
+@pytest.mark.parametrize("length", [20_000, 0])
+def test_a_second_thread_sieves_half_of_a_large_request(tmp_path, monkeypatch, length):
+    """If that half fails, as in a file that was cut, the handle's own methods get it."""
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: {0, 1}, raising=False)
+    (path := tmp_path / "f").write_bytes(noise(20_000)[:length])
+    with open(path, "r+b" if length else "rb") as file:
+        handle, data, got = OnADescriptor(file.fileno()), np.arange(1250), np.zeros(1250, int)
+        expected = np.frombuffer(noise(20_000), int).copy()
+        handle.read_selection(every_second(got), CONTEXT)
+        assert (got == expected[::2]).all() and len(handle.calls) == (9 if length else 20)
+        handle.write_selection(every_second(data), CONTEXT)
+    expected[::2], middle = data, 9216 if length else 20_000
+    assert handle.stored[:middle] + path.read_bytes()[middle:] == expected.tobytes()

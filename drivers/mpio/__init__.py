@@ -82,7 +82,11 @@ class MpioDriver(vfd.Driver):
         # MPI_File_open cannot truncate, its errors are vague, and Open MPI's hangs if only some
         # ranks can open the file. So all ranks first open it in the ordinary way.
         with posix.open_on_all_ranks(request, settings) as file:
-            return MpioHandle(request, file.fileno(), hints, tuning, by_mpi_io=by_mpi_io)
+            # On a local disk, MPI-IO adds only its own time to each piece.
+            local = self.collective == "auto" and vfd.kit.is_on_local_disk(request.path)
+            return MpioHandle(
+                request, file.fileno(), hints, tuning, by_mpi_io=by_mpi_io, may_bypass=local
+            )
 
     def delete(self, path: str) -> None:
         os.unlink(path)

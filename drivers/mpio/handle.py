@@ -40,6 +40,7 @@ class MpioHandle(vfd.kit.SievedHandle):
         tuning: vfd.kit.Tuning | None,
         *,
         by_mpi_io: bool,
+        may_bypass: bool,
     ) -> None:
         super().__init__(request, tuning)
         self._team, self._tuning, self._by_mpi_io = request.team, tuning, by_mpi_io
@@ -48,6 +49,9 @@ class MpioHandle(vfd.kit.SievedHandle):
         mode = mpi.MODE_RDONLY if request.mode == "r" else mpi.MODE_RDWR
         with ExitStack() as undo, as_os_errors():
             name = _plain_name(request, fd, undo)
+            self._descriptor = os.dup(fd) if may_bypass else None
+            if self._descriptor is not None:
+                undo.callback(os.close, self._descriptor)
             info = mpi.Info.Create(hints | _SAFE_HINTS)
             try:
                 self._open_file: MPI.File = mpi.File.Open(comm, name, mode, info)
@@ -77,6 +81,9 @@ class MpioHandle(vfd.kit.SievedHandle):
         except self._mpi.Exception as error:
             raise translated(error) from error
         return int(self._status.Get_count())
+
+    def descriptor(self) -> int | None:
+        return self._descriptor
 
     def size(self) -> int:
         with as_os_errors():

@@ -8,12 +8,12 @@ from vfd._request.checks import first_overlap
 from vfd._request.pieces import bounds, clip
 from vfd.kit._exchange import exchange, rounds
 from vfd.kit._handle import SievedHandle
-from vfd.kit._mounts import caching_file_system
+from vfd.kit._mounts import caching_file_system, is_on_local_disk
 from vfd.kit._parcel import Parcel
 from vfd.kit._ranges import portions, totals, windows
 from vfd.kit._tuning import Tuning
 
 __all__ = [
     "Parcel", "SievedHandle", "Tuning", "bounds", "caching_file_system", "clip", "exchange",
-    "first_overlap", "portions", "rounds", "totals", "windows",
+    "first_overlap", "is_on_local_disk", "portions", "rounds", "totals", "windows",
 ]  # fmt: skip

@@ -6,12 +6,14 @@ import socket
 import threading
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, Self
 
 from vfd import Context, Handle, OpenRequest, Pieces, Team, Transfer, Vector
 from vfd._request.pieces import bounds
+from vfd.kit import _halves
 from vfd.kit._exchange import exchange
 from vfd.kit._mounts import caching_file_system, is_on_local_disk
 from vfd.kit._ranges import Request, totals
@@ -109,6 +111,7 @@ class SievedHandle(Handle):
         """Override this to return a file descriptor whose bytes are exactly the handle's.
 
         Pieces that are too far apart to sieve then bypass `read` and `write`, and take less time.
+        So does half of a large request in one process, which a second thread sieves.
         """
         return None
 
@@ -162,11 +165,14 @@ class SievedHandle(Handle):
             context = replace(context, transfer=Transfer.INDEPENDENT)
         setup = self.__setup
         sieve = Sieve(self, self.descriptor(), setup.tuning, context)
-        if reading:
-            sieve.read(request)
-            return
-        with setup.writing:
-            sieve.write(request, rewrite_gaps=sole_writer and setup.may_rewrite_gaps)
+        gaps = not reading and sole_writer and setup.may_rewrite_gaps
+        how = Sieve.read if reading else partial(Sieve.write, rewrite_gaps=gaps)
+        with nullcontext() if reading else setup.writing:
+            # With several ranks, the cores are taken.
+            if setup.team.size == 1 and _halves.suits(sieve, request):
+                _halves.move(sieve, request, how, reading=reading)
+            else:
+                how(sieve, request)
 
 
 def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:

@@ -34,7 +34,14 @@ def caching_file_system(path: str) -> str | None:
 
 
 def is_on_local_disk(path: str) -> bool:
-    """Whether `path` is an existing file that only this host's page cache stands in front of."""
+    """Whether `path` is an existing file that only this host's page cache stands in front of.
+
+    Only Linux tells the type of a file system, so elsewhere the answer is always False.
+
+    Parameters
+    ----------
+    path : str
+    """
     with suppress(OSError, ValueError):
         return _type_of(os.stat(path).st_dev) in _LOCAL
     return False

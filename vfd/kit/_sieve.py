@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from vfd.kit._tuning import Tuning
 
 _PIECES_AT_ONCE = 2048
 # macOS refuses a system call that moves more than INT_MAX bytes.
-_MOST_PER_CALL = 1 << 30
+MOST_PER_CALL = 1 << 30
 
 
 class Sieve(NamedTuple):
@@ -73,16 +73,22 @@ class Sieve(NamedTuple):
                 scratch = np.empty(min(stop - start, self.tuning.window), np.uint8)
             for window in windows(stretch, self.tuning.window):
                 first, end = bounds(window)
-                yield window, scratch[: end - first] if self._is_dense(window) else None
+                yield window, scratch[: end - first] if self.is_dense(window) else None
 
-    def _is_dense(self, request: Request) -> bool:
+    def is_dense(self, request: Request) -> bool:
         (start, stop), (count, nbytes), tuning = bounds(request), totals(request), self.tuning
         small = count >= tuning.min_pieces and nbytes < count * tuning.max_sieved_piece
-        return small and stop - start - nbytes <= count * tuning.max_gap
+        return small and stop - start - nbytes <= count * self._widest_gap(nbytes / count)
+
+    def _widest_gap(self, size: Any) -> Any:
+        """After a piece of this size. Where a call is cheap, copying the piece twice counts too."""
+        if self.descriptor is None:
+            return self.tuning.max_gap
+        return self.tuning.max_gap * (1 - size / max(1, self.tuning.max_sieved_piece))
 
     def _stretches(self, request: Request) -> Iterator[tuple[Request, bool]]:
         """The request in parts, each with whether it is dense enough to sieve."""
-        dense, tuning = self._is_dense(request), self.tuning
+        dense, tuning = self.is_dense(request), self.tuning
         if dense or totals(request)[0] < tuning.min_pieces:
             yield request, dense
             return
@@ -90,7 +96,7 @@ class Sieve(NamedTuple):
         for vector in Vector.batches(request):
             large = vector.sizes >= tuning.max_sieved_piece
             gaps = np.diff(vector.addrs) - vector.sizes[:-1]
-            apart = (gaps > tuning.max_gap) | large[1:] | large[:-1]
+            apart = (gaps > self._widest_gap(vector.sizes[:-1])) | large[1:] | large[:-1]
             edges = np.flatnonzero(np.concatenate(([True], apart, [True])))
             runs = np.diff(edges) >= tuning.min_pieces
             for first, end in zip(edges[:-1][runs].tolist(), edges[1:][runs].tolist(), strict=True):
@@ -113,7 +119,7 @@ class Sieve(NamedTuple):
 
     def _by_system_calls(self, vector: Vector, reading: bool) -> bool:
         """One call for each piece, with no Python between them. False unless all were whole."""
-        if self.descriptor is None or int(vector.sizes.max()) > _MOST_PER_CALL:
+        if self.descriptor is None or int(vector.sizes.max()) > MOST_PER_CALL:
             return False
         fd = repeat(self.descriptor)
         addrs, views = zip(*vector, strict=True)
