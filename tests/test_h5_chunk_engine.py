@@ -32,7 +32,7 @@ def raw_calls(path, direction):
 def test_random_boxes_agree_with_numpy(path, monkeypatch, filters, tile_bytes, user_block):
     """Small tiles bring in the threads, and every way in which a tile can cut a box."""
     monkeypatch.setattr("vfd.h5._serial.chunked._TILE_BYTES", tile_bytes)
-    monkeypatch.setattr("vfd.h5._serial.chunked._UNFILTERED_TILE_BYTES", tile_bytes)
+    monkeypatch.setattr("vfd.h5._serial.chunked._QUICK_TILE_BYTES", tile_bytes)
     monkeypatch.setattr("vfd.h5._serial.chunked._LEAST_TILE_BYTES", tile_bytes // 4)
     random, model = np.random.default_rng(0), np.full((23, 9, 14), 5, ">i2")
 

@@ -26,8 +26,8 @@ from .threads import in_order, thread_count, under_way
 from .tiles import Tile
 
 _TILE_BYTES = 2 << 20
-# With nothing to filter, a tile is quickly done, and what it costs to set one up counts for more.
-_UNFILTERED_TILE_BYTES = 6 << 20
+# Only compressing takes long. Any other tile is quickly done, so setting it up counts for more.
+_QUICK_TILE_BYTES = 6 << 20
 # Less work than this does not repay a thread.
 _LEAST_TILE_BYTES = 128 << 10
 # Fewer unfiltered chunks than this move as quickly through HDF5.
@@ -63,14 +63,13 @@ class ChunkedArray:
     def _cache_bytes(self) -> int:
         return int(self._dataset.get_access_plist().get_chunk_cache()[1])
 
-    def _plan(self, touched: Tile) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
+    def _plan(self, touched: Tile, largest: int) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
         """The tiles, each with room for its chunks, and the number of threads for them."""
         total = touched.size * self._chunk_bytes
         least = _LEAST_TILE_BYTES if self._filters else _TILE_BYTES
         if total < 2 * least or touched.size == 1:
             return iter([(touched, np.empty(total, np.uint8))]), 1
         threads = thread_count(self._store.file.team.size)
-        largest = _TILE_BYTES if self._filters else _UNFILTERED_TILE_BYTES
         each = min(largest, max(least, total // (2 * threads))) if threads > 1 else largest
         most = max(1, each // self._chunk_bytes)
         # The rooms take turns, since fresh memory costs more than copying into it.
@@ -91,7 +90,7 @@ class ChunkedArray:
         if self._filters and self._deflater is None:
             self._read_expected(box, touched, values)
             return result
-        tiles, threads = self._plan(touched)
+        tiles, threads = self._plan(touched, _QUICK_TILE_BYTES)
         left: list[Box] = []
         jobs = (self._fetched(*pair, box, values.view(self._cell), left) for pair in tiles)
         try:
@@ -180,7 +179,7 @@ class ChunkedArray:
         touched = Tile.touched_by(whole, self._chunks)
         if not (self._filters or self._suits(box, touched)):
             return False
-        tiles, threads = self._plan(touched)
+        tiles, threads = self._plan(touched, _TILE_BYTES if self._filters else _QUICK_TILE_BYTES)
         inside = values[_relative(whole, box)].view(self._cell)
         jobs = (partial(self._pack, *pair, whole, inside, self._fill) for pair in tiles)
         for corners, sizes, data in in_order(jobs, threads):

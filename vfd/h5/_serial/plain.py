@@ -1,12 +1,12 @@
 """Creating datasets and attributes of plain numbers, as h5py does but in about half its time.
 
-h5py builds a type and a property list for each call. These are built once.
+h5py builds a type, a dataspace and a property list for each call. These are built once.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 import h5py
 import numpy as np
@@ -14,8 +14,6 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 
 from .._bridge import private
 from .._bridge.types import Anything, Array, Dtype, H5Object, PropertyList, SpaceId, TypeId
-
-_SCALAR = h5s.create(h5s.SCALAR)
 
 
 def is_plain(dtype: Dtype) -> bool:
@@ -44,15 +42,17 @@ def _creation_list(track_order: bool) -> PropertyList:
     return created
 
 
-def _space(shape: tuple[int, ...]) -> SpaceId:
-    return h5s.create_simple(shape) if shape else _SCALAR
+@lru_cache(64, typed=True)
+def _space(*shape: int) -> SpaceId:
+    return h5s.create_simple(shape)
 
 
 def _plain_form(shape: Anything, dtype: Anything, data: Anything) -> tuple[Anything, Dtype] | None:
     if data is not None:
         array = as_plain_array(data) if shape is None and dtype is None else None
         return None if array is None else (array.shape, array.dtype)
-    if type(shape) is tuple and isinstance(dtype, str | type | np.dtype):
+    lengths = type(shape) is tuple and all(isinstance(n, int | np.integer) for n in shape)
+    if lengths and isinstance(dtype, str | type | np.dtype):
         with suppress(TypeError, ValueError):  # h5py has its own words for it.
             return (shape, np.dtype(dtype)) if is_plain(np.dtype(dtype)) else None
     return None
@@ -67,7 +67,7 @@ def create_dataset(
         return h5py.Group.create_dataset(group, name, shape, dtype, data)
     stored, created = _type(form[1].str), _creation_list(h5py.get_config().track_order)
     path = private.encoded(group, name)
-    identifier = h5d.create(private.id_of(group), path, stored, _space(form[0]), created)
+    identifier = h5d.create(private.id_of(group), path, stored, _space(*form[0]), created)
     if data is not None:
         identifier.write(h5s.ALL, h5s.ALL, data, stored)
     dataset = h5py.Dataset(identifier)
@@ -86,6 +86,6 @@ def create_attribute(
         h5py.AttributeManager.create(attributes, name, data, shape, dtype)
         return
     stored = _type(array.dtype.str)
-    attribute = h5a.create(owner, encoded, stored, _space(array.shape))
+    attribute = h5a.create(owner, encoded, stored, _space(*array.shape))
     attribute.write(array, stored)
     attribute.close()

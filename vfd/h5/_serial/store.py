@@ -161,13 +161,14 @@ class Store:
             self.file.set_eoa(eoa)
 
     def read(self, kind: MemType, addr: int, memory: Bytes) -> None:
-        if self.overlay and self.overlay.show_at(addr, memory) == len(memory):
+        held = self.overlay.show_at(addr, memory) if self.overlay else 0
+        if held == len(memory):
             return
         if kind is not MemType.DRAW:
             self.metadata.read(kind, addr, memory)
         elif not (self.expected and self.expected.serve(addr, memory)):
             self.file.read_into(addr, memory, mem_type=kind)
-        if self.overlay:
+        if held:
             self.overlay.show_at(addr, memory)
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
