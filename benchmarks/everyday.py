@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import everyday_data as data
 import numpy as np
 from everyday_data import COMM, SHAPE, titled, weather
-from h5_contest import PATH, block, prepare, reading, writing
+from h5_contest import OPENERS, PATH, block, prepare, reading, writing
 from harness import wanted
 
 
@@ -77,8 +77,8 @@ def appends(name, steps, frame):
         writing(name, write, lambda file: np.array_equal(file["x"], values))
 
 
-def reopening(name, count, opens):
-    """Each opening adds a dataset. The first is of a file that the process has not seen."""
+def reopening(name, count, *, seen):
+    """`seen` is for a file that this process closed last, as at a simulation's next output."""
 
     def fill(file):
         file.update({f"d{number}": rows for number, rows in enumerate(values[:count])})
@@ -87,24 +87,25 @@ def reopening(name, count, opens):
         if COMM.rank == 0:
             PATH.unlink(True)
             shutil.copy(original, PATH)
-        added.clear()
+        COMM.Barrier()
+        for opener in OPENERS.values() if seen else ():
+            opener("r+").close()
 
     def write(file):
-        added.append(number := count + len(added))
-        dataset = file.create_dataset(f"d{number}", values[number].shape, "f4")
-        dataset[COMM.rank] = values[number, COMM.rank]
+        dataset = file.create_dataset(f"d{count}", values[count].shape, "f4")
+        dataset[COMM.rank] = values[count, COMM.rank]
 
     def right(file):
-        numbers = [*range(0, count, count // 20), *range(count, count + opens)]
+        numbers = [*range(0, count, count // 20), count]
         found = [file[f"d{number}"][()] for number in numbers]
         return len(file) == len(values) and np.array_equal(found, values[numbers])
 
     if wanted(titled(f"{name}, write")):
-        values, added, original = data.small_arrays(count + opens), [], PATH.with_suffix(".old")
+        values, original = data.small_arrays(count + 1), PATH.with_suffix(".old")
         prepare(fill)
         if COMM.rank == 0:
             PATH.replace(original)
-        writing(name, write, right, mode="r+", reset=restore, opens=opens)
+        writing(name, write, right, mode="r+", reset=restore)
 
 
 array("gzip array", data.ROWS, chunks=(360, 360), compression=4, shuffle=True)
@@ -115,9 +116,10 @@ if COMM.size > 1:
 small_datasets("600 small datasets")
 small_slices("5,000 slices of 8 elements")
 appends("80 appends of 100 chunks", data.STEPS, data.FRAME)
-reopening("reopen 600 datasets and add one", data.DATASETS, 1)
-reopening("reopen 600 datasets and add one, 20 times", data.DATASETS, 20)
+reopening("reopen 600 datasets and add one", data.DATASETS, seen=True)
+reopening("open 600 unseen datasets and add one", data.DATASETS, seen=False)
 if COMM.size > 1:
     appends("small appends", 100, (100, 100))
     appends("small appends, 10 x as many", 1000, (100, 100))
-    reopening("reopen 6,000 datasets and add one", 10 * data.DATASETS, 1)
+    reopening("reopen 6,000 datasets and add one", 10 * data.DATASETS, seen=True)
+    reopening("open 6,000 unseen datasets and add one", 10 * data.DATASETS, seen=False)

@@ -49,13 +49,12 @@ def _contest(name, run, reset, check, stored=None):
     remove()
 
 
-def writing(name, write, right, *, mode="w", reset=remove, opens=1):
+def writing(name, write, right, *, mode="w", reset=remove):
     """`write(file)` is timed with opening and closing. `right(file)` gets a stock h5py file."""
 
     def run(opener):
-        for _ in range(opens):
-            with opener(mode) as file:
-                write(file)
+        with opener(mode) as file:
+            write(file)
 
     def check():
         with h5py.File(PATH, locking=False) as file:

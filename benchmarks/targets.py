@@ -2,7 +2,7 @@
 
 from results import by_way, ratios
 
-REOPEN = "reopen 600 datasets and add one"
+REOPEN, UNSEEN = "reopen 600 datasets and add one", "open 600 unseen datasets and add one"
 # work: how many times as fast as stock h5py in one process, and as parallel h5py on two ranks
 EVERYDAY = {
     "gzip array": (3, 2),
@@ -13,7 +13,7 @@ EVERYDAY = {
     "5,000 slices of 8 elements": (0.5, 0.5),
     "80 appends of 100 chunks": (None, 0.67),
     REOPEN: (None, 0.67),
-    f"{REOPEN}, 20 times": (None, 0.67),
+    UNSEEN: (None, 0.67),
 }
 LINEAR, CONSTANT = 13, 3
 # (work on two ranks, the same at ten times the size, at most this many times as long)
@@ -22,6 +22,7 @@ TENFOLD = [
     ("field writes in one block", "field writes in one block, 10 x as many", LINEAR),
     ("reads and writes in one block", "reads and writes in one block, 10 x as many", LINEAR),
     (REOPEN, "reopen 6,000 datasets and add one", CONSTANT),
+    (UNSEEN, "open 6,000 unseen datasets and add one", LINEAR),
     ("nearly empty gzip dataset of 100 GB", "nearly empty gzip dataset of 1 TB", CONSTANT),
 ]
 LARGE_BLOCKS = [

@@ -211,7 +211,9 @@ class Vector(Pieces):
     @property
     def sizes(self) -> Integers:
         """The size of each piece in bytes."""
-        return np.broadcast_to(np.int64(self._sizes), self.addrs.shape)
+        if isinstance(self._sizes, int):  # As `broadcast_to`, which is several times slower.
+            return np.ndarray(self.addrs.shape, np.int64, np.int64(self._sizes).data, strides=(0,))
+        return np.asarray(self._sizes.data.toreadonly())
 
     @property
     def count(self) -> int:
