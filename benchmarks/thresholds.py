@@ -4,9 +4,11 @@ import tempfile
 import time
 import timeit
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
+from h5py import h5s
 from mpi4py import MPI
 
 import vfd
@@ -113,7 +115,9 @@ def chunked_read(rows, few_pieces):
     rule = mock.patch.object(_callbacks, "FEW_PIECES", few_pieces)
     with rule, vfd.h5.File("f", "w", driver="memory") as file:
         dataset = file.create_dataset("d", data=np.ones((rows, 64 * 8)), chunks=(rows, 8))
-        return min(timeit.repeat(lambda: dataset[...], number=1, repeat=5))
+        # An index would take the chunk engine, which this rule has no part in.
+        read = partial(dataset.id.read, h5s.ALL, h5s.ALL, np.empty(dataset.shape))
+        return min(timeit.repeat(read, number=1, repeat=5))
 
 
 if COMM.rank == 0:
