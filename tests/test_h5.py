@@ -353,3 +353,23 @@ def test_h5py_itself_is_untouched(path, tmp_path):
     with h5py.File(shutil.copy(path, tmp_path / "copy.h5")) as file:
         assert type(file["gzip"]) is h5py.Dataset
         assert type(file["gzip"].file) is h5py.File
+
+
+def test_work_that_is_shared_among_threads_goes_on_while_python_exits(tmp_path):
+    """From then on, no pool of threads takes a job."""
+    code = """
+        import sys, time, numpy as np, vfd.h5
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work():
+            time.sleep(0.3)
+            with vfd.h5.File(sys.argv[1], "w") as file:
+                file.create_dataset("sieved", (3000, 1000), "f8")[:, ::2] = np.ones((3000, 500))
+                file.create_dataset("gzip", data=np.ones((999, 999)), compression=1)
+                file["sum"] = file["sieved"][:, ::2].sum() + file["gzip"][:].sum()
+
+        ThreadPoolExecutor().submit(work)
+    """
+    succeeds(script(code, tmp_path / "f.h5"))
+    with h5py.File(tmp_path / "f.h5") as file:
+        assert file["sum"][()] == 3000 * 500 + 999 * 999

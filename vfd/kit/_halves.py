@@ -1,9 +1,9 @@
 """Sieving a large request on two threads, so that one copies while the other is in the kernel."""
 
 import os
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from vfd import Context, Handle
 from vfd._request.pieces import bounds, clip
@@ -43,7 +43,7 @@ def suits(sieve: Sieve, request: Request) -> bool:
     if stop - start < _LEAST_WINDOWS * sieve.tuning.window or not sieve.is_dense(request):
         return False
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores != 1 and threading.main_thread().is_alive()  # At exit, no thread may start.
+    return cores != 1
 
 
 def move(
@@ -55,10 +55,10 @@ def move(
     middle = (start + stop) // 2 // window * window
     lower, upper = clip(request, start, middle), clip(request, middle, stop)
     second = sieve._replace(handle=_Descriptor(sieve.descriptor, reading=reading))
+    outcome = None
     with ThreadPoolExecutor(1, "vfd sieve") as pool:
-        outcome = pool.submit(how, second, upper)
+        with suppress(RuntimeError):  # Python is exiting, or the process may have no more threads.
+            outcome = pool.submit(how, second, upper)
         how(sieve, lower)
-    try:
-        outcome.result()
-    except OSError:
-        how(sieve, upper)  # The driver's own methods say what is wrong.
+    if outcome is None or outcome.exception():
+        how(sieve, upper)  # If something is wrong, the driver's own methods say what.

@@ -81,7 +81,10 @@ class Sieve(NamedTuple):
         return small and stop - start - nbytes <= count * self._widest_gap(nbytes / count)
 
     def _widest_gap(self, size: Any) -> Any:
-        """After a piece of this size. Where a call is cheap, copying the piece twice counts too."""
+        """The widest gap that is worth passing over, after a piece of this size.
+
+        With a descriptor a call is cheap, so the sieve's second copy of the piece counts too.
+        """
         if self.descriptor is None:
             return self.tuning.max_gap
         return self.tuning.max_gap * (1 - size / max(1, self.tuning.max_sieved_piece))

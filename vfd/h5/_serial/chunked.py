@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import errno
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from math import prod
 
@@ -120,7 +120,7 @@ class ChunkedArray:
         self._store.before_reading_past_hdf5()
         if self._deflater is not None:
             data, offsets = fetch(self._store.file, addrs[plain], sizes[plain], room)
-            stored = map(data.__getitem__, map(slice, offsets, offsets + sizes[plain]))
+            stored = [data[at : at + size] for at, size in zip(offsets, sizes[plain], strict=True)]
             return partial(self._inflate, self._deflater, stored, corners[plain], box, values)
         if (sizes[plain] != self._chunk_bytes).any():
             raise vfd.DamagedError(errno.EIO, "an unfiltered chunk does not have its full size")
@@ -138,7 +138,7 @@ class ChunkedArray:
             target[...] = source
 
     def _inflate(
-        self, deflater: Deflater, stored: Iterable[Bytes], corners: Integers, box: Box, out: Array
+        self, deflater: Deflater, stored: list[Bytes], corners: Integers, box: Box, out: Array
     ) -> None:
         """A chunk that lies wholly in the box goes straight to its place."""
         lows = corners - box.starts

@@ -1,10 +1,9 @@
 """Work on this rank's share of the cores."""
 
 import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,8 +16,6 @@ _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_P
 
 def thread_count(ranks: int) -> int:
     """The file's `ranks` are taken to be on one node, unless the launcher says otherwise."""
-    if not threading.main_thread().is_alive():
-        return 1  # Python is exiting, and starts no more threads.
     told = (os.environ.get(name, "") for name in _LOCAL_RANKS)
     local = next((int(text) for text in told if text.isdecimal() and int(text)), ranks)
     cores = os.cpu_count() or 1
@@ -31,16 +28,25 @@ def under_way(threads: int) -> int:
     return 1 if threads == 1 else threads + 1
 
 
+def _started(pool: ThreadPoolExecutor, job: Callable[[], T]) -> Callable[[], T]:
+    """Returns what gives the job's result. Running a job twice must do no harm."""
+    try:
+        return pool.submit(job).result
+    except RuntimeError:  # Python is exiting, or the process may have no more threads.
+        pool.shutdown()  # The job may have been queued all the same.
+        return job
+
+
 def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
     """The jobs' results. The jobs are made on this thread, only a few ahead of their results."""
     if threads == 1:
         yield from (job() for job in jobs)
         return
     with ThreadPoolExecutor(threads, "vfd chunks") as pool:
-        running: deque[Future[T]] = deque()
+        running: deque[Callable[[], T]] = deque()
         for job in jobs:
-            running.append(pool.submit(job))
+            running.append(_started(pool, job))
             if len(running) == under_way(threads):
-                yield running.popleft().result()
+                yield running.popleft()()
         while running:
-            yield running.popleft().result()
+            yield running.popleft()()
