@@ -275,7 +275,8 @@ def test_an_exit_that_costs_work_warns():
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 @pytest.mark.parametrize("track_order", [False, True])
-def test_plain_datasets_and_attributes_are_h5pys_to_the_byte(tmp_path, libver, track_order):
+@pytest.mark.parametrize("user_block", [0, 512])
+def test_plain_objects_are_h5pys_to_the_byte(tmp_path, libver, track_order, user_block):
     """They are created without h5py's own methods."""
     values = [3, 2.5, 2**63, np.float16(1), np.arange(6, dtype=">u2").reshape(2, 3), np.ones(0)]
     values += [np.arange(8)[::2], True, np.ones(2, h5py.enum_dtype({"a": 1}))]
@@ -283,11 +284,18 @@ def test_plain_datasets_and_attributes_are_h5pys_to_the_byte(tmp_path, libver, t
     for kind in h5py.File, vfd.h5.File:
         config.track_order = track_order
         try:
-            with kind(tmp_path / kind.__module__, "w", libver=libver) as file:
+            with kind(
+                tmp_path / kind.__module__, "w", libver=libver, userblock_size=user_block
+            ) as file:
                 for number, value in enumerate(values):
                     file[f"given é{number}"] = file.attrs[f"é{number}"] = value
                     made = file.create_dataset(f"{number}", (2, 3), np.asarray(value).dtype)
                     made.attrs["a"] = made.attrs["a"] = value
+                    assert not made[1].any()
+                    made[1] = np.ones(3, made.dtype)
+                narrow = file.create_dataset("narrow", tuple(np.int8([100, 100])), "q")
+                narrow[0, 0], narrow[99, 1] = 1, 2
+                assert narrow[99].dtype.char == file["narrow"][99].dtype.char
                 for shape, dtype in ((-1,), "f4"), ((2,), "no type"), ((2,), "f4"):
                     with pytest.raises((OverflowError, TypeError, ValueError, RuntimeError)):
                         file.create_dataset("0", shape, dtype)

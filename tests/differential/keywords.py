@@ -8,7 +8,7 @@ import numpy as np
 from h5py import h5d, h5p
 
 from . import filters
-from .values import NATIVE, draw_type, draw_values, is_number
+from .values import NATIVE, NUMBERS, draw_type, draw_values, is_number
 
 FILE_KEYWORDS = set(inspect.signature(h5py.File).parameters)
 DATASET_KEYWORDS = set(inspect.signature(h5py._hl.dataset.make_new_dset).parameters)
@@ -78,9 +78,12 @@ class Definition:
     early: bool = False
     external: bool = False
     own_access_list: bool = False
+    data_alone: bool = False
     access: dict = field(default_factory=dict)
 
     def for_file(self, external_path):
+        if self.data_alone:
+            return {"data": self.keywords["data"]}
         keywords = self.keywords | self.access | self._storage(external_path)
         if self.own_access_list:
             keywords["dapl"] = h5p.create(h5p.DATASET_ACCESS)
@@ -134,9 +137,14 @@ class Definition:
 
 def draw_definition(dice, *, large, external):
     """`large` is about the most bytes of a large dataset."""
-    kind = dice.weighted({"small": 30, "large": 4, "lossy": 4, "scalar": 1, "null": 1})
+    kind = dice.weighted({"bare": 6, "small": 30, "large": 4, "lossy": 4, "scalar": 1, "null": 1})
     if kind == "null":
         return Definition({"dtype": dice.pick(NATIVE)})
+    if kind == "bare":  # With no other keyword, numbers are created by a fast path.
+        dtype = np.dtype(dice.pick(NUMBERS))
+        shape = _shape(dice, dtype, None)
+        data = {"data": draw_values(dice, shape, dtype)} if dice.chance(0.4) else {}
+        return Definition({"shape": shape, "dtype": dtype} | data, data_alone=bool(data))
     if kind == "lossy":
         types, pipeline = dice.pick(filters.special_pipelines())
         shape, dtype = (

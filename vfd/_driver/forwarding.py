@@ -172,7 +172,7 @@ class TakingTurns(WrapperHandle):
     def __init__(self, inner: Handle) -> None:
         super().__init__(inner)
         self._turn = threading.RLock()
-        # A shortcut for single pieces. As overrides, they would take in every vector too.
+        # A shortcut. As overrides, `__init_subclass__` would send them each piece of a vector.
         vars(self).update(read=self._read, write=self._write)
 
     def _read(self, addr: int, buffer: memoryview, context: Context) -> int:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from vfd._ranks.mpi import load_mpi
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 MOST_VALUES = 6
+_mpi = cache(load_mpi)  # Every step needs it, and an import statement is slow.
 _NOBODY = -(2**62)  # Below the negative of any rank.
 
 
@@ -47,7 +48,7 @@ class Ballot:
         closing: bool = False,
         leaving: bool = False,
     ) -> None:
-        step, mpi = _number_of(name), load_mpi()
+        step, mpi = _number_of(name), _mpi()
         same = step, -step, digest, -digest
         flags = closing, not closing, not leaving
         lowest = -comm.rank if failed else _NOBODY, -comm.rank if leaving else _NOBODY

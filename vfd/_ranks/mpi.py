@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import time
 from collections.abc import Callable
 from math import inf
@@ -24,8 +23,6 @@ def load_mpi() -> ModuleType:
     ImportError
         If there is no MPI library. The message says how to install one.
     """
-    if loaded := sys.modules.get("mpi4py.MPI"):  # Every step comes here, and importing is slow.
-        return loaded
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

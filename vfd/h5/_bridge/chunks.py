@@ -100,7 +100,10 @@ def place(dataset: DatasetId, corners: Integers, sizes: Integers, masks: Integer
 
 
 def place_the_only_chunk(dataset: DatasetId, shape: tuple[int, ...]) -> None:
-    """If a write gives this chunk its space, past the cache, HDF5 never stores its address."""
+    """Give a dataset's only chunk its space, and leave that unwritten.
+
+    If HDF5 does so itself, in a write that bypasses its cache, it never stores the address.
+    """
     if all(dataset.shape) and not dataset.get_storage_size():
         size = np.array([prod(shape) * dataset.get_type().get_size()])
         place(dataset, np.zeros((1, len(shape)), np.int64), size, 0 * size)

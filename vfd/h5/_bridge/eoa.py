@@ -1,7 +1,7 @@
 """A `get_eoa` callback that runs no Python. HDF5 calls it about five times for each chunk.
 
-That of HDF5's own driver, sec2, only returns one word of the structure that it is given. So we
-borrow it, and keep the end of the addresses in that word of our own structure.
+The `get_eoa` of HDF5's own driver, sec2, only returns one word of the structure that it is given.
+So we borrow it, and keep the end of the addresses in that word of our own structure.
 """
 
 import ctypes

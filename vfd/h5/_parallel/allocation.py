@@ -47,7 +47,7 @@ def unallocated_datasets(location: ObjectId, path: bytes) -> list[bytes]:
         h5o.visit(top, lambda name: names.append(path + b"/" + name))
     found = []
     for name in names:
-        # It may be no dataset. One that cannot be opened fails alike for whoever asks later.
+        # The name may be a group's. A damaged dataset fails alike for whoever opens it later.
         with suppress(KeyError, OSError, TypeError, ValueError):
             if _has_no_space(h5d.open(location, name)):
                 found.append(name)

@@ -78,7 +78,7 @@ class Group(serial.Group):
         strings = filled and any(values.dtype_of(x).hasobject for x in types)
         early = not _has_filters(keywords)
         if name and b"/" in (path := private.encoded(self, name)).lstrip(b"/"):
-            # h5py would do it below. But it can free space, which the dataset may then take.
+            # Creating a parent can free old space, so it must come before we look for that.
             self.require_group(path.rpartition(b"/")[0])
         with store.replicated(early=early, strings=strings, zeros=not filled, compare=filled):
             if keywords:

@@ -82,7 +82,8 @@ class AttributeManager(serial.AttributeManager):
         strings = array.dtype.hasobject or (dtype is not None and values.dtype_of(dtype).hasobject)
         with session.store.held(strings=strings):
             store(array)
-        address = getattr(owner, "address", None) or files.address_of(owner)  # A dataset keeps its.
+        # A dataset's id has its address at hand.
+        address = getattr(owner, "address", None) or files.address_of(owner)
         session.store.steps.record(address, _fact(name), array.shape, values.checksum(array))
 
 

@@ -147,7 +147,7 @@ class ParallelStore(Store):
         written, and `compare` takes a step even if this rank's data is all zeros.
         """
         if strings:
-            self._flush_hdf5()  # As `held` is about to. It can take free space, and give some.
+            self._flush_hdf5()  # Storing strings begins with a flush, which changes the free space.
         free = self.holes.now()
         if len(free) and not self.file.journal and self.holes.commit_uses(free):
             self.land_blocks("reusing space")  # Their writes come first, and may be to this space.

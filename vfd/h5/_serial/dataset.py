@@ -114,10 +114,9 @@ class Dataset(InAFile, h5py.Dataset):
         if self._direct is not None or (dtype := self._plain_dtype) is None:
             return self._direct
         store, identifier = self.vfd_session.store, private.id_of(self)
-        if (addr := identifier.get_offset()) is not None and self.vfd_created_as:
-            self._direct = ContiguousArray(store, addr, *self.vfd_created_as)
-        elif addr is not None:
-            shape = identifier.shape
+        # With a user block, HDF5 gives an address even to a dataset that has no space.
+        if (addr := identifier.get_offset()) is not None:
+            shape = self.vfd_created_as[0] if self.vfd_created_as else identifier.shape
             size = prod(shape or ()) * dtype.itemsize
             if size == identifier.get_storage_size() and addr + size <= store.eoa:
                 self._direct = ContiguousArray(store, addr, shape, dtype)
@@ -157,14 +156,18 @@ class Dataset(InAFile, h5py.Dataset):
 
     def _before_writing_through_hdf5(self) -> None:
         private.keep_selections_whole(self)
-        if self._may_lose_its_chunk and self._may_write_directly():
+        if private.id_of(self).valid and self._may_lose_its_chunk and self._may_write_directly():
             place_the_only_chunk(private.id_of(self), self.chunks)
 
     @cached_property
     def _may_lose_its_chunk(self) -> bool:
         created = private.creation_list(self)
         unfilled = created.get_fill_time() == h5d.FILL_TIME_NEVER and not created.get_nfilters()
-        return bool(unfilled and self.chunks and self.chunks == self.maxshape)
+        if not (unfilled and self.chunks and self.chunks == self.maxshape):
+            return False
+        identifier = private.id_of(self)
+        slots, room, _ = identifier.get_access_plist().get_chunk_cache()
+        return bool(not slots or room < prod(self.chunks) * identifier.get_type().get_size())
 
     def _write_plainly(self, key: Anything, value: Anything) -> bool:
         """False if there is no fast path for it."""

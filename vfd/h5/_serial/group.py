@@ -68,8 +68,8 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
     def _with_best_cache(self, found: Anything, name: Anything) -> Anything:
         """HDF5 sends many chunks in one call only when they bypass its chunk cache.
 
-        Filtered chunks keep the cache, since each miss costs them a decompression. So does a
-        dataset's only chunk, which HDF5 can lose without it.
+        Filtered chunks keep the cache, since each miss costs them a decompression. A dataset
+        of one chunk keeps it too, because HDF5 can lose that chunk without it.
         """
         if (
             type(found) is not h5py.Dataset

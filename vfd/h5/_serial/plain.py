@@ -5,6 +5,7 @@ h5py builds a type, a dataspace and a property list for each call. These are bui
 
 from __future__ import annotations
 
+import operator
 from contextlib import suppress
 from functools import cache, lru_cache
 
@@ -18,7 +19,7 @@ from .._bridge.types import Anything, Array, Dtype, H5Object, PropertyList, Spac
 
 def is_plain(dtype: Dtype) -> bool:
     """Integers and floats. An enum is an integer with metadata."""
-    return dtype.kind in "iuf" and not dtype.metadata
+    return dtype.kind in "iuf" and not (dtype.metadata or dtype.names)
 
 
 def as_plain_array(data: Anything) -> Array | None:
@@ -35,6 +36,13 @@ def _type(code: str) -> TypeId:
 
 
 @cache
+def _dtype(code: str) -> Dtype:
+    """What h5py reads that type as."""
+    dtype: Dtype = _type(code).dtype
+    return dtype
+
+
+@cache
 def _creation_list(track_order: bool) -> PropertyList:
     created = h5p.create(h5p.DATASET_CREATE)
     created.set_obj_track_times(False)
@@ -42,19 +50,20 @@ def _creation_list(track_order: bool) -> PropertyList:
     return created
 
 
-@lru_cache(64, typed=True)
+@lru_cache(64)
 def _space(*shape: int) -> SpaceId:
     return h5s.create_simple(shape)
 
 
-def _plain_form(shape: Anything, dtype: Anything, data: Anything) -> tuple[Anything, Dtype] | None:
+def _plain_form(shape: Anything, dtype: Anything, data: Anything) -> tuple[Anything, str] | None:
+    """The shape in Python's integers, which cannot overflow, and the type's code."""
     if data is not None:
         array = as_plain_array(data) if shape is None and dtype is None else None
-        return None if array is None else (array.shape, array.dtype)
-    lengths = type(shape) is tuple and all(isinstance(n, int | np.integer) for n in shape)
-    if lengths and isinstance(dtype, str | type | np.dtype):
+        return None if array is None else (array.shape, array.dtype.str)
+    if type(shape) is tuple and isinstance(dtype, str | type | np.dtype):
         with suppress(TypeError, ValueError):  # h5py has its own words for it.
-            return (shape, np.dtype(dtype)) if is_plain(np.dtype(dtype)) else None
+            if is_plain(found := np.dtype(dtype)):
+                return tuple(map(operator.index, shape)), found.str
     return None
 
 
@@ -65,13 +74,13 @@ def create_dataset(
     form = _plain_form(shape, dtype, data) if type(name) is str and "/" not in name else None
     if not (form and name and form[0]):
         return h5py.Group.create_dataset(group, name, shape, dtype, data)
-    stored, created = _type(form[1].str), _creation_list(h5py.get_config().track_order)
+    stored, created = _type(form[1]), _creation_list(h5py.get_config().track_order)
     path = private.encoded(group, name)
     identifier = h5d.create(private.id_of(group), path, stored, _space(*form[0]), created)
     if data is not None:
         identifier.write(h5s.ALL, h5s.ALL, data, stored)
     dataset = h5py.Dataset(identifier)
-    dataset.vfd_created_as = form
+    dataset.vfd_created_as = form[0], _dtype(form[1])
     return dataset
 
 
