@@ -135,7 +135,15 @@ def _warn_of_caches(path: str, kind: str) -> None:
 
 
 def open_file(path: str, mode: str) -> io.FileIO:
-    return io.FileIO(path, _MODES[mode])
+    return io.FileIO(path, _MODES[mode], opener=_truncating_only_data)
+
+
+def _truncating_only_data(path: str, flags: int) -> int:
+    """A new file exists already, for its lock. Were it truncated, ext4 would make close wait."""
+    # Any other file system may tell a size that is out of date.
+    if flags & os.O_TRUNC and vfd.kit.is_on_local_disk(path) and not os.path.getsize(path):
+        flags &= ~os.O_TRUNC
+    return os.open(path, flags, 0o666)
 
 
 def sync_path(path: str) -> None:

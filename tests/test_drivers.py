@@ -197,6 +197,24 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, name, option):
     assert names("home") == ["x"] and "~" not in names(".")
 
 
+@pytest.mark.parametrize("local", [True, False])
+@pytest.mark.parametrize("old", [b"", b"old"])
+def test_only_a_file_that_may_hold_data_is_truncated(tmp_path, monkeypatch, local, old):
+    """After a truncation, closing a file on ext4 takes about as long as writing it."""
+    truncated, real_open = [], os.open
+
+    def watched(path, flags, *more):
+        truncated.append(bool(flags & os.O_TRUNC))
+        return real_open(path, flags, *more)
+
+    put(tmp_path / "f", old)
+    monkeypatch.setattr(os, "open", watched)
+    monkeypatch.setattr(vfd.kit, "is_on_local_disk", lambda path: local)
+    vfd.open(tmp_path / "f", "w").close()
+    assert get(tmp_path / "f") == b""
+    assert any(truncated) == (bool(old) or not local)
+
+
 @pytest.mark.parametrize("name", ["posix", "family", "subfiling"])
 def test_no_system_call_moves_more_than_macos_allows(tmp_path, monkeypatch, name):
     """The calls only count, so the buffer is never touched and takes no memory."""
