@@ -81,7 +81,7 @@ compare(
 compare(
     "max_local_piece: exchange / direct, by size",
     (EXCHANGE, DIRECT),
-    by_size(2048, 4096, 8192, 16384),
+    by_size(2048, 4096, 8192, 16384, 32768),
     "mpio",
     COMM,
 )

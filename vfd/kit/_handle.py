@@ -180,9 +180,10 @@ def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:
     team, tuning = setup.team, setup.tuning
     count, nbytes = totals(request)
     start, stop = bounds(request) if request else (0, 0)
-    # To a page cache, one more call costs less than sending such a piece to another rank.
+    # To a page cache, one more call costs less than sending such a piece to another rank. But
+    # writers take turns at the file's lock, so small writes still gain by the exchange.
     best_alone = nbytes >= count * tuning.max_local_piece and setup.is_local
-    is_fine = tuning.is_fine(request) and not best_alone
+    is_fine = tuning.is_fine(request) and not (best_alone and reading)
     enough = count * team.size >= tuning.min_pieces_to_merge and not best_alone
     fine, spread, slightly_spread, mergeable, highest_host, minus_lowest_host = team.largest(
         "choosing a method",

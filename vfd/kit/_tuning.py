@@ -36,7 +36,8 @@ class Tuning:
     max_exchanged_piece : int
         The ranks exchange the pieces of a collective request if they are below this size.
     max_local_piece : int
-        On a local disk, each rank moves collective pieces of this size and over by itself.
+        On a local disk, each rank moves collective pieces of this size and over by itself. Writes
+        below `max_exchanged_piece` are exchanged all the same.
     min_read_spread : int
         On one host, a collective read is exchanged only if a rank's own sieve would read this
         many times the bytes that it wants. Across hosts, a quarter more is enough.
