@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from .threads import in_order, thread_count, under_way
 from .tiles import Tile
 
 _TILE_BYTES = 2 << 20
-# Only compressing takes long. Any other tile is quickly done, so setting it up counts for more.
+# For a tile that is quickly done, setting it up and handing it to a thread count for more.
 _QUICK_TILE_BYTES = 6 << 20
 # Less work than this does not repay a thread.
 _LEAST_TILE_BYTES = 128 << 10
@@ -34,7 +35,16 @@ _LEAST_TILE_BYTES = 128 << 10
 _FEW_CHUNKS = 4
 # So few runs of chunks are written sooner one by one than as a vector.
 _FEW_RUNS = 4
-_MOST_EXPECTED_CHUNKS = 1 << 18
+_MOST_LOCATED_CHUNKS = 1 << 14
+
+
+class _Located(NamedTuple):
+    """Chunks in C order, and where they are stored. One that was never written has size 0."""
+
+    corners: Integers
+    addrs: Integers
+    sizes: Integers
+    masks: Integers
 
 
 class ChunkedArray:
@@ -63,13 +73,15 @@ class ChunkedArray:
     def _cache_bytes(self) -> int:
         return int(self._dataset.get_access_plist().get_chunk_cache()[1])
 
-    def _plan(self, touched: Tile, largest: int) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
+    def _plan(
+        self, touched: Tile, largest: int, *, threaded: bool = True
+    ) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
         """The tiles, each with room for its chunks, and the number of threads for them."""
         total = touched.size * self._chunk_bytes
         least = _LEAST_TILE_BYTES if self._filters else _TILE_BYTES
         if total < 2 * least or touched.size == 1:
             return iter([(touched, np.empty(total, np.uint8))]), 1
-        threads = thread_count(self._store.file.team.size)
+        threads = thread_count(self._store.file.team.size) if threaded else 1
         each = min(largest, max(least, total // (2 * threads))) if threads > 1 else largest
         most = max(1, each // self._chunk_bytes)
         # The rooms take turns, since fresh memory costs more than copying into it.
@@ -87,28 +99,43 @@ class ChunkedArray:
         # Zeros, since HDF5 may fill in nothing for a missing chunk.
         result = np.zeros(box.shape, self.dtype) if out is None else out
         values = result.reshape(box.counts)
-        if self._filters and self._deflater is None:
-            self._read_expected(box, touched, values)
-            return result
-        tiles, threads = self._plan(touched, _QUICK_TILE_BYTES)
+        read = self._read_expected if self._filters and self._deflater is None else self._read_tiles
+        # Looking chunks up between the copies would find the processor's caches cold each time.
+        for batch in touched.split(_MOST_LOCATED_CHUNKS):
+            corners = batch.corners()
+            found = _Located(corners, *hdf5_chunks.locate(self._dataset, corners))
+            self._store.before_reading_past_hdf5()
+            read(batch, found, box, values)
+        return result
+
+    def _read_tiles(self, batch: Tile, found: _Located, box: Box, values: Array) -> None:
+        if self._filters:
+            tiles, threads = self._plan(batch, _QUICK_TILE_BYTES)
+        else:  # A mere copy is quickest from the cache of the core that fetched the bytes.
+            tiles, threads = self._plan(batch, _TILE_BYTES, threaded=False)
         left: list[Box] = []
-        jobs = (self._fetched(*pair, box, values.view(self._cell), left) for pair in tiles)
+
+        def jobs() -> Iterator[Callable[[], None]]:
+            end = 0
+            for tile, room in tiles:
+                end += tile.size
+                some = _Located(*(column[end - tile.size : end] for column in found))
+                yield self._fetched(tile, room, some, box, values.view(self._cell), left)
+
         try:
-            for _ in in_order(jobs, threads):
+            for _ in in_order(jobs(), threads):
                 pass
         except vfd.DamagedError as error:
             error.filename = error.filename or self._store.file.path
             raise
         for part in left:
             through_hdf5(self._dataset.read, self._dataset, part, box, values)
-        return result
 
     def _fetched(
-        self, tile: Tile, room: Bytes, box: Box, values: Array, left: list[Box]
+        self, tile: Tile, room: Bytes, found: _Located, box: Box, values: Array, left: list[Box]
     ) -> Callable[[], None]:
         """Read a tile's chunks. Returns the job that unpacks them, and adds the rest to `left`."""
-        corners = tile.corners()
-        addrs, sizes, masks = hdf5_chunks.locate(self._dataset, corners)
+        corners, addrs, sizes, masks = found
         plain = (sizes > 0) & (masks == 0)
         if 2 * plain.sum() < len(plain):
             left.append(_overlap(box, corners[0], corners[-1] + self._chunks))
@@ -117,7 +144,6 @@ class ChunkedArray:
         if sizes.max() > 2 * self._chunk_bytes + 4096:
             text = f"a chunk of {self._chunk_bytes} bytes is said to take {sizes.max()}"
             raise vfd.DamagedError(errno.EIO, text)
-        self._store.before_reading_past_hdf5()
         if self._deflater is not None:
             data, offsets = fetch(self._store.file, addrs[plain], sizes[plain], room)
             stored = [data[at : at + size] for at, size in zip(offsets, sizes[plain], strict=True)]
@@ -151,20 +177,15 @@ class ChunkedArray:
                 deflater.decode(data, chunk := np.empty(self._chunks, self._cell))
                 target[...] = chunk[tuple(map(slice, start - low, stop - low))]
 
-    def _read_expected(self, box: Box, touched: Tile, values: Array) -> None:
+    def _read_expected(self, batch: Tile, found: _Located, box: Box, values: Array) -> None:
         """HDF5 applies these filters, but the chunks are still fetched together."""
-        for tile in touched.split(_MOST_EXPECTED_CHUNKS):
-            corners = tile.corners()
-            addrs, sizes, _ = hdf5_chunks.locate(self._dataset, corners)
-            part = _overlap(box, corners[0], corners[-1] + self._chunks)
-            self._store.before_reading_past_hdf5()
-            self._store.expected = ExpectedChunks(
-                self._store.file, addrs[sizes > 0], sizes[sizes > 0]
-            )
-            try:
-                through_hdf5(self._dataset.read, self._dataset, part, box, values)
-            finally:
-                self._store.expected = None
+        corners, addrs, sizes, _ = found
+        part = _overlap(box, corners[0], corners[-1] + self._chunks)
+        self._store.expected = ExpectedChunks(self._store.file, addrs[sizes > 0], sizes[sizes > 0])
+        try:
+            through_hdf5(self._dataset.read, self._dataset, part, box, values)
+        finally:
+            self._store.expected = None
 
     # Writing
 
