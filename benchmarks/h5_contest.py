@@ -1,7 +1,7 @@
 """Runs one h5py program with each library that this process has.
 
 In one process those are `vfd.h5` and stock h5py. On several ranks it is `vfd.h5` or parallel h5py,
-which cannot share a process, so the runner starts the script for each in turn.
+which cannot share a process, so the runner starts the script for each.
 """
 
 from contextlib import nullcontext

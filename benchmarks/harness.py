@@ -34,6 +34,15 @@ def _peak_mib(run):
     return (_kibibytes("VmHWM") - before) / 1024
 
 
+def _give_way(comm):
+    """Sleep while a peer in another launch takes its turn. The runner wakes us through a pipe."""
+    if comm is not None and (pipe := FOLDER / f"wake{comm.rank}").exists():
+        comm.Barrier()
+        if comm.rank == 0:
+            print(json.dumps(None), flush=True)
+        pipe.read_bytes()
+
+
 def contest(name, contenders, reset, check, comm=None, repeats=REPEATS, stored=None):
     """Print a line of JSON for each contender, with its best time.
 
@@ -51,6 +60,7 @@ def contest(name, contenders, reset, check, comm=None, repeats=REPEATS, stored=N
         return value if comm is None else max(comm.allgather(value))
 
     for turn in range(repeats + 1):
+        _give_way(comm)
         for who, run in contenders.items():
             if len(times[who]) >= (2 if spent[who] > PATIENCE and repeats > 1 else repeats):
                 continue

@@ -1,6 +1,6 @@
 """Two ranks create, write and close an HDF5 file: with vfd, or with a parallel build of h5py.
 
-The two cannot share a process, so the runner starts this for each in turn.
+The two cannot share a process, so the runner starts this for each.
 """
 
 import h5py

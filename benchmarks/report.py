@@ -3,9 +3,11 @@
 import os
 import platform
 import re
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import environments
 import h5py
 import targets
 from results import by_way, number, works
@@ -31,16 +33,20 @@ it includes the result.
   or one `pwrite` for each rank.
 - **Environments.** Parallel h5py and ADIOS2 come from conda-forge, with its MPICH. The benchmark
   installs them under `build/` with micromamba, unless `VFD_PARALLEL_H5PY` and `VFD_ADIOS2` name
-  environments that have them. Launches of parallel h5py alternate with ours.
+  environments that have them. Parallel h5py has a launch of its own beside ours, and each sleeps
+  during the other's turns.
+- **The interpreter** counts where a program makes many small calls, and conda-forge's is faster
+  than one that was built without optimisation. To give both sides the same one, run
+  `make bench PYTHON=build/parallel-h5py/bin/python VENV=.venv-bench` after a first run.
 - **Everyday arrays** are 3600 x 3600 `float32`, a smooth field with noise. The gzip array has level
   4, shuffle, and chunks of 360 x 360. Rows of a plain array, small datasets and slices are moved
   independently, and the rest in collective blocks. Each small dataset has an attribute.
 - **Other sizes** are 128 MiB files, and 4096 x 4096 `float64` arrays. Each piece of a vector has an
   equal gap after it.
 
-Ratios move by up to a quarter between runs, so a target that is near its bound can fall on either
-side. The figures show the cost in processor time and system calls, on the page cache. They say
-nothing of a parallel file system's latency, lock contention or striping, nor of a network.
+On a shared machine a ratio can move by a third between runs, so a target near its bound can fall on
+either side. The figures show the cost in processor time and system calls, on the page cache. They
+say nothing of a parallel file system's latency, lock contention or striping, nor of a network.
 """
 
 
@@ -86,10 +92,12 @@ def tables(results):
 
 def page(results, turns):
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    is_shared = Path(sys.base_prefix).samefile(environments.parallel_h5py())
     machine = (
         f"Measured on {len(os.sched_getaffinity(0))} cores "
         f"({model[1] if model else platform.machine()}), with Python {platform.python_version()}, "
-        f"numpy {version('numpy')}, h5py {h5py.__version__} and HDF5 {h5py.version.hdf5_version}."
+        f"numpy {version('numpy')}, h5py {h5py.__version__} and HDF5 {h5py.version.hdf5_version}.\n"
+        f"Parallel h5py ran on {'the same' if is_shared else 'another'} build of Python."
     )
     parts = ["# Benchmark results", machine, tables(results), METHOD.format(turns=turns)]
     return "\n\n".join(parts)

@@ -6,10 +6,13 @@ VFD_PARALLEL_H5PY and VFD_ADIOS2 may name environments that have them already.
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
+from itertools import zip_longest
 from pathlib import Path
 
 import chart
@@ -19,7 +22,7 @@ import report
 from vfd.testing._launch import command
 
 HERE = Path(__file__).resolve().parent
-# Launches of vfd and of parallel h5py alternate, so that both meet the same machine.
+# How often vfd and parallel h5py are launched side by side.
 ROUNDS = 3
 # Each with its script and its ranks.
 SUITES = {
@@ -34,43 +37,69 @@ SUITES = {
 
 class Session:
     def __init__(self, folder, only, turns):
-        self.arguments = [folder, only, str(turns)]
+        self.folder, self.arguments = folder, [only, str(turns)]
         self.results = {}
 
-    def launch(self, script, ranks=None, prefix=None):
-        """Run a script, here or in another environment. Returns the workloads that it had."""
+    def _lines(self, script, ranks, prefix, folder):
+        """Run a script, here or in another environment. Yields None wherever it gives way."""
         launch = command(ranks, str(HERE / script))
         if prefix:
             launcher = [prefix / "bin/mpiexec", "-n", str(ranks)] if ranks else []
             launch = [*launcher, prefix / "bin/python", HERE / script]
-        works = []
-        with subprocess.Popen([*launch, *self.arguments], stdout=subprocess.PIPE) as process:
-            for line in map(json.loads, process.stdout):
-                print("{work}: {who} {value:.2f}".format(**line), file=sys.stderr)
-                works.append(line["work"])
-                found = self.results.setdefault(line["work"], {})
-                best = found.get(line["who"], line)
-                found[line["who"]] = min(best, line, key=lambda entry: entry["value"])
+        with subprocess.Popen(
+            [*launch, folder, *self.arguments], stdout=subprocess.PIPE
+        ) as process:
+            try:
+                yield from map(json.loads, process.stdout)
+            except BaseException:
+                process.terminate()  # It may be asleep until its next turn.
+                raise
         if process.returncode:
             sys.exit(f"{script} failed")
-        return works
 
-    def alternate(self, script, rounds):
-        works = []
-        for _ in range(rounds):
-            if not (works := self.launch(script, 2)):
-                break
-            self.launch(script, 2, environments.parallel_h5py())
-        return works
+    def _keep(self, line):
+        print("{work}: {who} {value:.2f}".format(**line), file=sys.stderr)
+        found = self.results.setdefault(line["work"], {})
+        best = found.get(line["who"], line)
+        found[line["who"]] = min(best, line, key=lambda entry: entry["value"])
+
+    def launch(self, script, ranks=None, prefix=None):
+        for line in self._lines(script, ranks, prefix, self.folder):
+            self._keep(line)
+
+    def _turns(self, script, prefix):
+        """A launch of two ranks, which runs only between one `next` and the following yield."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+            pipes = [Path(folder, f"wake{rank}") for rank in range(2)]
+            for pipe in pipes:
+                os.mkfifo(pipe)
+            with closing(self._lines(script, 2, prefix, folder)) as lines:
+                for line in lines:
+                    if line is not None:
+                        self._keep(line)
+                        continue
+                    yield True
+                    for pipe in pipes:
+                        pipe.write_bytes(b"")
+
+    def alternate(self, script):
+        """A machine's speed drifts within seconds, so the two launches swap after every turn."""
+        with closing(self._turns(script, None)) as ours:
+            if next(ours, False):
+                with closing(self._turns(script, environments.parallel_h5py())) as theirs:
+                    for _ in zip_longest(theirs, ours):
+                        pass
 
 
 def measure(session, suite, rounds, adios2):
     script, ranks = SUITES[suite]
-    beside_parallel_h5py = suite in ("everyday2", "hdf5")
-    works = (
-        session.alternate(script, rounds) if beside_parallel_h5py else session.launch(script, ranks)
-    )
-    if works and adios2 and script == "everyday.py":
+    known = len(session.results)
+    if suite in ("everyday2", "hdf5"):
+        for _ in range(rounds):
+            session.alternate(script)
+    else:
+        session.launch(script, ranks)
+    if len(session.results) > known and adios2 and script == "everyday.py":
         session.launch("everyday_adios2.py", ranks, environments.adios2())
 
 
