@@ -162,14 +162,19 @@ def test_a_slow_disk_does_not_fill_a_concentrators_memory(comm, folder):
 
 
 @mpi(3)
-@each("driver", DRIVERS)
+@each("driver", [*DRIVERS, "only MPI-IO's calls"])
 @each("width", [1, 5000, 200_000])
 @each("limited", ["first", "all"])
 def test_a_real_file_size_limit_reaches_all_ranks(comm, folder, driver, width, limited):
+    if driver in DRIVERS:
+        bypassed = width > 1 and vfd.kit.is_on_local_disk(str(folder))
+        driver, by_mpi_io = driver_named(driver), driver == "mpio" and not bypassed
+    else:
+        driver, by_mpi_io = vfd.get_driver("mpio", collective="exchange"), True
     shape = (400_000 // width, 3, width)
     mine = vfd.Selection(shape)[:, comm.rank]
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with vfd.open(folder / "f", "w", driver=driver_named(driver), comm=comm) as file:
+    with vfd.open(folder / "f", "w", driver=driver, comm=comm) as file:
         file.allocate(8 * np.prod(shape))
         file.truncate()
         part = vfd.Part(0, mine, np.full(mine.shape, comm.rank + 1))
@@ -181,7 +186,7 @@ def test_a_real_file_size_limit_reaches_all_ranks(comm, folder, driver, width, l
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, before)
         # Open MPI does not tell the cause.
-        vague = driver == "mpio" and vfd.load_mpi().get_vendor()[0] == "Open MPI"
+        vague = by_mpi_io and vfd.load_mpi().get_vendor()[0] == "Open MPI"
         assert caught.value.errno == (errno.EIO if vague else errno.EFBIG)
         file.write_selection(part, transfer="collective")
     assert_array_equal(np.frombuffer(get(folder / "f"), int).reshape(shape)[-1, :, -1], [1, 2, 3])
