@@ -46,6 +46,11 @@ class Access:
             return
         if self.route == "direct":
             dataset.write_direct(value, None, self.key)
+        elif self.route == "ghosts":  # From the inside of a larger array.
+            inside = (1, *(slice(1, -1) for _ in self.shape))
+            value = np.zeros([3, *(length + 2 for length in self.shape)], value.dtype)
+            value[inside] = self.value
+            dataset.write_direct(value, inside, self.key)
         else:
             dataset.id.write(*self._spaces(dataset), value)
         value[...] = np.zeros((), value.dtype)  # A caller may use its array again at once.
@@ -101,7 +106,7 @@ def draw_access(dice, dataset, owned, *, write, field=None, cover=False):
     else:
         access = _by_axis(dice, shape, ranges, kind)
         if simple and kind != "bad" and all(access.shape) and dice.chance(0.15):
-            access.route = "direct"
+            access.route = dice.pick(["direct", "ghosts"]) if write else "direct"
     access.field = field
     if write:
         access.value = _value(dice, access, dtype[field] if field else dtype)

@@ -221,9 +221,8 @@ class Dataset(InAFile, h5py.Dataset):
     def write_direct(
         self, source: Array, source_sel: Anything = None, dest_sel: Anything = None
     ) -> None:
-        whole = source_sel is None and isinstance(source, np.ndarray) and source.flags.c_contiguous
-        key = ... if dest_sel is None else dest_sel
-        if not (whole and source.ndim and self._write_plainly(key, source)):
+        values, key = _selected(source, source_sel), ... if dest_sel is None else dest_sel
+        if values is None or not self._write_plainly(key, values):
             self._before_writing_through_hdf5()
             super().write_direct(source, source_sel, dest_sel)
 
@@ -259,6 +258,14 @@ def _as_h5py_gives(values: Array, key: Anything) -> Anything:
     if values.ndim or key is Ellipsis or (type(key) is tuple and len(key) == 1 and key[0] is ...):
         return values
     return values[()]
+
+
+def _selected(source: Anything, key: Anything) -> Array | None:
+    """What `write_direct` takes from its source, as a view. None if h5py has to judge it."""
+    if not (isinstance(source, np.ndarray) and source.flags.c_contiguous):
+        return None
+    box = box_of(... if key is None else key, source.shape)
+    return np.asarray(source)[box.index].reshape(box.shape) if box and box.shape else None
 
 
 def _ragged(rows: Anything, shape: tuple[int, ...], dtype: Dtype) -> Array:
