@@ -25,6 +25,9 @@ from .sweeping import Sweep, note_path
 if TYPE_CHECKING:
     from mpi4py import MPI
 
+# The workers share one interpreter and take turns at it for each window, so fewer windows pay.
+_TUNING = vfd.kit.Tuning(window=4 << 20)
+
 
 @dataclass(frozen=True)
 class SubfilingDriver(Settings):
@@ -55,6 +58,7 @@ class SubfilingDriver(Settings):
         The folder of the config, which all nodes must share. The default is the stub's.
     tuning : vfd.kit.Tuning or str, optional
         The thresholds of the messages, the exchange and the sieve, such as "message_size=16M".
+        The default is "window=4M".
     independent : {"concentrators", "direct"}, optional
         Who carries out independent transfers. By default the concentrators do, and so need their
         ranks' interpreters. With "direct", a rank that can safely open a subfile uses it itself.
@@ -91,7 +95,7 @@ class SubfilingDriver(Settings):
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         team, settings = request.team, self.with_variables(writing=request.mode != "r")
-        creating, tuning = request.mode in ("w", "x"), self.tuning or vfd.kit.Tuning()
+        creating, tuning = request.mode in ("w", "x"), self.tuning or _TUNING
         shape = (settings.stripe_size, settings.subfile_count) if creating else None
         direct = self.independent == "direct"
         team.same("subfiling with", (shape, settings.placement(), self.tuning, direct))
