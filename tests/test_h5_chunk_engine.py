@@ -130,15 +130,26 @@ def test_small_indices_give_what_h5py_gives(path, dtype, shape):
         kept["d"][...]
 
 
-@each("cache, call", [(None, "id"), (0, "assignment"), (0, "write_direct"), (0, "data")])
+def unfilled_chunk(shape):
+    created = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    created.set_chunk(shape)
+    created.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    return created
+
+
+@each("cache", [None, 0])
+@each("call", ["id", "assignment", "write_direct", "data", "list", "flat", "other type"])
 def test_the_only_chunk_of_an_unfilled_dataset_is_kept(path, cache, call):
     """Stock h5py loses it with no chunk cache."""
-    unfilled, values = h5py.h5p.create(h5py.h5p.DATASET_CREATE), np.arange(12).reshape(4, 3)
-    unfilled.set_chunk((4, 3))
-    unfilled.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    values = np.arange(12).reshape(4, 3)
+    data = {
+        "data": values,
+        "list": values.tolist(),
+        "flat": values.ravel(),
+        "other type": values.astype("f4"),
+    }.get(call)
     with vfd.h5.File(path, "w", libver="latest", rdcc_nbytes=cache) as file:
-        data = values if call == "data" else None
-        file.create_dataset("d", (4, 3), values.dtype, data, dcpl=unfilled)
+        file.create_dataset("d", (4, 3), values.dtype, data, dcpl=unfilled_chunk((4, 3)))
         if call == "id":
             file["d"].id.write(h5py.h5s.ALL, h5py.h5s.ALL, values)
         elif call == "assignment":
@@ -147,3 +158,26 @@ def test_the_only_chunk_of_an_unfilled_dataset_is_kept(path, cache, call):
             file["d"].write_direct(values)
     with h5py.File(path) as file:
         assert_array_equal(file["d"], values)
+
+
+def test_the_only_chunk_of_an_unfilled_dataset_from_stock_h5py_is_kept(path):
+    with h5py.File(path, "w", libver="latest") as file:
+        file.create_dataset("d", (3,), "i8", dcpl=unfilled_chunk((3,)))
+    with vfd.h5.File(path, "r+", rdcc_nbytes=0) as file:
+        file["d"][:] = np.array([1, 2, 3], "f4")
+    with h5py.File(path) as file:
+        assert_array_equal(file["d"], [1, 2, 3])
+
+
+def test_an_unfilled_dataset_that_was_never_written_can_be_read(path):
+    with vfd.h5.File(path, "w", libver="latest", rdcc_nbytes=0) as file:
+        file.create_dataset("d", (9000,), "i8", dcpl=unfilled_chunk((9000,)))
+    with h5py.File(path) as file:
+        assert_array_equal(file["d"], np.zeros(9000))
+
+
+def test_data_that_does_not_fit_an_unfilled_dataset_creates_nothing(path):
+    with vfd.h5.File(path, "w") as file:
+        with pytest.raises(ValueError, match="incompatible with data"):
+            file.create_dataset("d", (3,), "i8", [1, 2], dcpl=unfilled_chunk((3,)))
+        assert "d" not in file

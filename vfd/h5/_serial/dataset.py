@@ -9,13 +9,14 @@ from math import prod
 
 import h5py
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5t
 
 from .._bridge import private
 from .._bridge.chunks import leaves_edges_unfiltered, place_the_only_chunk
 from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
+from . import unfilled
 from .box import box_of, is_same_type, through_hdf5, values_for
 from .chunked import ChunkedArray
 from .contiguous import ContiguousArray
@@ -161,13 +162,7 @@ class Dataset(InAFile, h5py.Dataset):
 
     @cached_property
     def _may_lose_its_chunk(self) -> bool:
-        created = private.creation_list(self)
-        unfilled = created.get_fill_time() == h5d.FILL_TIME_NEVER and not created.get_nfilters()
-        if not (unfilled and self.chunks and self.chunks == self.maxshape):
-            return False
-        identifier = private.id_of(self)
-        slots, room, _ = identifier.get_access_plist().get_chunk_cache()
-        return bool(not slots or room < prod(self.chunks) * identifier.get_type().get_size())
+        return unfilled.may_lose_its_chunk(self)
 
     def _write_plainly(self, key: Anything, value: Anything) -> bool:
         """False if there is no fast path for it."""

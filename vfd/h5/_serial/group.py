@@ -11,7 +11,7 @@ from h5py import h5d, h5p
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
-from . import plain
+from . import plain, unfilled
 from .objects import InAFile, guarding
 from .session import guarded
 
@@ -48,7 +48,10 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
         # Data that is assigned afterwards can go through the chunk engine.
         later = is_stored_as_given(data, shape, dtype)
         given = (data.shape, data.dtype, None) if later else (shape, dtype, data)
-        created = super().create_dataset(name, *given, **keywords)
+        if unfilled.is_asked_for(keywords):
+            created = unfilled.create_dataset(self, name, *given, **keywords)
+        else:
+            created = super().create_dataset(name, *given, **keywords)
         if not any(key.startswith(("rdcc", "dapl")) for key in keywords):
             created = self._with_best_cache(created, name)
         if later:
