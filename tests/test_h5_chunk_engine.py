@@ -130,6 +130,26 @@ def test_small_indices_give_what_h5py_gives(path, dtype, shape):
         kept["d"][...]
 
 
+@each("libver", [None, "latest"])
+def test_number_types_that_share_a_dtype_are_told_apart(path, libver):
+    narrow, biased = h5py.h5t.STD_I32LE.copy(), h5py.h5t.IEEE_F32LE.copy()
+    narrow.set_precision(12)
+    narrow.set_offset(5)
+    biased.set_ebias(120)
+    values = np.array([-7, 0, 300])
+    with h5py.File(path, "w", libver=libver) as file:
+        file["named"] = np.dtype(">i4")
+        types = ["<i4", h5py.Datatype(narrow), file["named"], "<f4", h5py.Datatype(biased)]
+        for number, dtype in enumerate(types):
+            file.create_dataset(f"d/{number}", (3,), dtype)[...] = values
+    with vfd.h5.File(path, "r+") as file:
+        for dataset in file["d"].values():
+            assert_array_equal(dataset[...], values)
+            dataset[...] = -values.astype(dataset.dtype)
+    with h5py.File(path) as file:
+        assert_array_equal(list(file["d"].values()), [-values] * 5)
+
+
 def unfilled_chunk(shape):
     created = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     created.set_chunk(shape)

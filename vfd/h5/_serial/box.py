@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from h5py import h5s
+from h5py import h5s, h5t
 
-from .._bridge.types import Anything, Array, DatasetId, Dtype
+from .._bridge.types import Anything, Array, DatasetId, Dtype, TypeId
 
 Index = tuple[slice, ...]
 
@@ -26,7 +27,7 @@ class Box(NamedTuple):
 
 def box_of(key: Anything, extent: tuple[int, ...]) -> Box | None:
     """None for any other index, and for one that is wrong or selects nothing. h5py takes those."""
-    keys = key if type(key) is tuple else (key,)
+    keys = key if type(key) is tuple else () if key is Ellipsis else (key,)
     if len(keys) > len(extent):
         return _spelled_out(keys, extent)
     starts, counts, shape = [], [], []
@@ -61,6 +62,25 @@ def _spelled_out(keys: tuple[Anything, ...], extent: tuple[int, ...]) -> Box | N
     if missing < 0 or any(index is Ellipsis for index in after):
         return None
     return box_of((*before, *[slice(None)] * missing, *after), extent)
+
+
+def exact_dtype(stored: TypeId) -> Dtype | None:
+    """The dtype whose elements are the stored bytes. None if HDF5 has to convert them."""
+    if isinstance(stored, h5t.TypeIntegerID | h5t.TypeFloatID):
+        return _exact_number(stored.encode())
+    return _exact_dtype(stored)
+
+
+def _exact_dtype(stored: TypeId) -> Dtype | None:
+    dtype: Dtype = stored.dtype
+    exact = not (dtype.hasobject or dtype.subdtype) and h5t.py_create(dtype) == stored
+    return dtype if exact else None
+
+
+@lru_cache(64)
+def _exact_number(encoded: bytes) -> Dtype | None:
+    """Only numbers are remembered: h5py's settings change what other types are read as."""
+    return _exact_dtype(h5t.decode(encoded))
 
 
 def is_same_type(given: Dtype, stored: Dtype) -> bool:

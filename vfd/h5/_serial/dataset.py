@@ -17,7 +17,7 @@ from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
 from . import unfilled
-from .box import box_of, is_same_type, through_hdf5, values_for
+from .box import box_of, exact_dtype, is_same_type, through_hdf5, values_for
 from .chunked import ChunkedArray
 from .contiguous import ContiguousArray
 from .objects import InAFile, guarding
@@ -105,10 +105,7 @@ class Dataset(InAFile, h5py.Dataset):
             return None
         if self.vfd_created_as:
             return self.vfd_created_as[1]
-        stored = identifier.get_type()
-        dtype: Dtype = stored.dtype
-        plain = not (dtype.hasobject or dtype.subdtype) and h5t.py_create(dtype) == stored
-        return dtype if plain else None
+        return exact_dtype(identifier.get_type())
 
     def _direct_array(self) -> ContiguousArray | ChunkedArray | None:
         """Call it inside the guard. A contiguous dataset has none until it has its space."""
