@@ -134,6 +134,28 @@ def test_timestamps_may_differ(comm, folder, libver):
     assert list(stock_contents(folder / "f.h5")) == ["/", "d", "type"]
 
 
+@mpi(2)
+def test_what_is_left_of_a_deleted_header_may_differ(comm, folder):
+    """At close, the record of free space overwrites part of it, and leaves its checksum."""
+    with create(comm, folder, libver="latest", fs_strategy="fsm", fs_persist=True) as file:
+        time.sleep(1.1 * comm.rank)
+        for name in ("gone", "kept"):
+            file.create_dataset(name, (4,), "u1", track_times=True)
+        file.attrs["text"] = "Storing a string makes HDF5 write the headers."
+        del file["gone"]
+    assert list(stock_contents(folder / "f.h5")) == ["/", "kept"]
+
+
+@mpi(2)
+def test_held_values_that_begin_like_a_header(comm, folder):
+    """Shrinking rewrites the last chunk, which waits with the metadata."""
+    with create(comm, folder) as file:
+        values = np.frombuffer(b"OHDR!", "u1")
+        file.create_dataset("d", data=values, chunks=(5,), fillvalue=2).resize((4,))
+    with stock(comm, folder) as file:
+        assert file["d"][()].tobytes() == b"OHDR"
+
+
 MISUSE = {
     "attrs.create('only'": lambda f, last: last or f.attrs.create("only", 1),
     "'mine'": lambda f, last: f.attrs.create("text", "mine" if last else "ours"),

@@ -50,7 +50,7 @@ def is_global_heap(block: bytes) -> bool:
 
 def comparable(block: bytes) -> bytes:
     """A block of metadata without the parts that may differ between ranks and do no harm."""
-    if block[:5] == b"OHDR\x02" and block[5] & _STORES_TIMES:
+    if block[:5] == b"OHDR\x02" and len(block) > 22 and block[5] & _STORES_TIMES:
         return block[:6] + block[22:-4]  # Four times, and a checksum over them at the end.
     if block.startswith(_ATTRIBUTE_INDEX):
         # Reading an attribute changes its number here, which nothing uses. The attributes

@@ -191,6 +191,7 @@ class DatasetID(h5d.DatasetID):
         if way is Way.METADATA:
             with session.store.held(strings=False):
                 super().write_direct_chunk(corner, stored, filter_mask)
+            session.store.steps.record("chunk", self.address, corner, zlib.crc32(stored))
             return
         in_a_block = session.blocks.cover(self.address)
         if way is Way.OWNERS and not in_a_block and not (dxpl is not None and is_collective(dxpl)):

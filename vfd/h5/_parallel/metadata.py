@@ -20,9 +20,13 @@ def add_to_digest(store: Store, committed: dict[int, int]) -> dict[int, int]:
 
     Reading can make HDF5 rewrite a block unchanged, such as the header of a copied compact
     dataset. Only some ranks may have read it, so such a block is left out.
+
+    So is the rest of a block that was overwritten in part. HDF5 writes metadata whole, so that
+    block has been freed, and a timestamp in its rest could not be told from a real difference.
+    Values that are held with the metadata were compared when the program gave them.
     """
     store.overlay.evict(store.eoa, vfd.MAX_ADDRESS)
-    checksums = {addr: zlib.crc32(comparable(block)) for addr, block in store.overlay}
+    checksums = {addr: zlib.crc32(comparable(block)) for addr, block in store.overlay.uncut()}
     changed = (pair for pair in checksums.items() if committed.get(pair[0]) != pair[1])
     store.file.team.record(*itertools.chain.from_iterable(changed))
     return checksums

@@ -16,12 +16,18 @@ class Overlay:
     def __init__(self) -> None:
         self._starts: list[int] = []
         self._data: list[bytes] = []
+        # The addresses of extents that are only a part of what was written.
+        self._cut: set[int] = set()
 
     def __bool__(self) -> bool:
         return bool(self._starts)
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         return zip(self._starts, self._data, strict=True)
+
+    def uncut(self) -> Iterator[tuple[int, bytes]]:
+        """The writes of which nothing has been overwritten or evicted."""
+        return (extent for extent in self if extent[0] not in self._cut)
 
     def _meeting(self, start: int, stop: int) -> range:
         first = bisect_right(self._starts, start)
@@ -34,6 +40,7 @@ class Overlay:
         place = bisect_left(self._starts, addr)
         self._starts.insert(place, addr)
         self._data.insert(place, data)
+        self._cut.discard(addr)
 
     def put_all(self, request: Sequence[vfd.Pieces]) -> None:
         for vector in vfd.Vector.batches(request):
@@ -50,6 +57,7 @@ class Overlay:
         kept = [(addr, data) for addr, data in ((first, head), (stop, tail)) if data]
         self._starts[met.start : met.stop] = [addr for addr, _ in kept]
         self._data[met.start : met.stop] = [data for _, data in kept]
+        self._cut.update(addr for addr, _ in kept)
 
     def show_at(self, addr: int, memory: Bytes) -> int:
         """Put the held bytes into `memory`, which stands for the file from `addr` on.
