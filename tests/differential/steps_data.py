@@ -2,18 +2,30 @@
 
 import itertools
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from . import refusals
 from .accesses import Access, brief, draw_access, draw_owners, whole
 from .state import outcome
 from .steps_structure import create
-from .values import draw_values
+from .values import draw_values, is_number
+
+
+def _spelt_out(access, model):
+    """Stock h5py broadcasts row by row, and would compress a large chunk again for each row."""
+    is_slow = model.compression and model.size > 10_000 and is_number(model.dtype)
+    if is_slow and access.value is not None and np.ndim(access.value) < len(access.shape):
+        return replace(access, value=np.broadcast_to(access.value, access.shape))
+    return access
 
 
 def _on_model(state, name, access):
     """Make the access on the model. Returns it with what it must give, and where that counts."""
-    entry, expected = state.entries[name], outcome(access, state.model[name])
+    entry, model = state.entries[name], state.model[name]
+    expected = outcome(_spelt_out(access, model), model)
     if isinstance(expected, Exception):
         return access, expected, None
     if access.value is not None and not access.field:
