@@ -12,7 +12,7 @@ import h5py
 
 import vfd
 
-from ._bridge import callbacks, collector, private
+from ._bridge import alignment, callbacks, collector, private
 from ._bridge.guard import call
 from ._bridge.types import H5Object, PropertyList
 from ._parallel import classes as parallel_classes
@@ -58,10 +58,13 @@ def open_file(
     ours = parallel_classes.CLASSES if parallel else classes.CLASSES
     ours = ours | {h5py.File: _class_when_open(base, base, parallel)}
     as_family = getattr(options.driver, "name", None) == "family"
+    aligns_small = True
     with private.phil, collector.watching():
         while True:
             try:
-                return _try_opening(file, options, ours, starter, parallel, as_family)
+                return _try_opening(file, options, ours, starter, parallel, as_family, aligns_small)
+            except alignment.AlignedRecordError:
+                aligns_small = False
             except MemberSizeError as error:
                 options.driver = replace(options.driver, member_size=error.member_size)
             except OSError as error:
@@ -78,6 +81,7 @@ def _try_opening(
     starter: Starter,
     parallel: bool,
     as_family: bool,
+    aligns_small: bool,
 ) -> None:
     mode, writing = options.mode, options.mode != "r"
     shared = options.comm is None and not (options.staged or options.journal)
@@ -93,13 +97,18 @@ def _try_opening(
     def configure(access_list: PropertyList) -> None:
         callbacks.use_on(access_list, open_for_hdf5, as_family=as_family)
         store.configure(access_list)
+        if not aligns_small:
+            alignment.spare_small_objects(access_list)
 
     file.vfd_session, session.configure = session, configure
     try:
         with store.file.team.step("opening the HDF5 file"):
-            if found is None and writing and store.eof:
+            changes_an_old_file = found is None and writing and store.eof
+            if changes_an_old_file:
                 store.check_superblock()
             call(session, starter, file, mode)
+            if changes_an_old_file and aligns_small:
+                alignment.check(file.id)
         call(session, store.opened, file.id)
     except BaseException as error:
         with suppress(Exception):
