@@ -41,8 +41,7 @@ def test_flushes_keep_the_record_of_free_space_whole(
         assert set(file) == set(expected)
         for name, values in expected.items():
             assert_array_equal(file[name], values)
-    if driver == "posix":
-        assert set(stock_contents(path)) == {"/", *expected}
+    assert set(stock_contents(path)) == {"/", *expected}
 
 
 @pytest.mark.mpi(2)
