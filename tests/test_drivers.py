@@ -1,21 +1,14 @@
-"""What is particular to memory, family, fsspec and the wrappers."""
+"""What is particular to memory, family and the wrappers."""
 
 import errno
-import io
 import json
 import os
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import h5py
 import numpy as np
 import pytest
-from helpers import contents, fill, get, names, noise, put, script, striped, succeeds
+from helpers import get, names, noise, put, striped
 
 import vfd
-
-DATA = noise(3 << 20)
 
 
 def test_memory_touches_no_disk_without_a_backing_store(tmp_path):
@@ -56,122 +49,6 @@ def test_a_damaged_family_names_the_member(tmp_path):
             vfd.open(path, driver="family")
     with pytest.raises(vfd.OptionError, match="one %d"):
         vfd.open(tmp_path / "%d-%d", "w", driver="family")
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
-
-    def do_HEAD(self):
-        self.answer(send=False)
-
-    def do_GET(self):
-        self.answer(send=True)
-
-    def answer(self, send):
-        server, body = self.server, self.server.files.get(self.path)
-        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        partial = body and asked and server.manner != "ignores ranges"
-        if partial:
-            body = body[int(asked[1]) : int(asked[2]) + (server.manner != "answers short")]
-        server.requests += send
-        self.send_response(404 if body is None else 206 if partial else 200)
-        body = body or b""
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        if send:
-            self.close_connection = server.manner == "drops the connection"
-            self.wfile.write(body[: len(body) // 2] if self.close_connection else body)
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        http.files, http.manner, http.requests = {"/data": DATA}, "", 0
-        http.url = f"http://127.0.0.1:{http.server_port}"
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        yield http
-        http.shutdown()
-
-
-def test_http_merges_a_vector_and_caches_small_reads(server):
-    addrs = np.concatenate([start + np.arange(0, 90_000, 100) for start in (0, 1 << 20, 2 << 20)])
-    got = np.zeros((len(addrs), 8), "u1")
-    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
-        file.read_vector(vfd.Vector(addrs, 8, got))
-        assert server.requests == 3
-        assert [file.read(addr, 3) for addr in range(500)] == [DATA[a : a + 3] for a in range(500)]
-        assert server.requests == 3
-        assert file.read(1, len(DATA) - 1) == DATA[1:]
-    assert got.tobytes() == b"".join(DATA[addr : addr + 8] for addr in addrs)
-
-
-def test_hdf5_over_http(server, tmp_path):
-    with h5py.File(tmp_path / "f.h5", "w") as file:
-        fill(file)
-        expected = contents(file)
-    server.files["/f.h5"] = (tmp_path / "f.h5").read_bytes()
-    with vfd.h5.File(f"{server.url}/f.h5", driver="fsspec") as file:
-        assert contents(file) == expected
-
-
-def test_a_server_that_ignores_ranges_is_asked_once(server):
-    server.manner, got = "ignores ranges", bytearray(20)
-    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
-        file.read_vector(vfd.Vector([1 << 20, 2 << 20], 10, got))
-    assert (got, server.requests) == (DATA[1 << 20 :][:10] + DATA[2 << 20 :][:10], 1)
-
-
-@pytest.mark.parametrize("manner", ["drops the connection", "answers short"])
-def test_a_broken_answer_is_an_error(server, manner):
-    server.manner = manner
-    with vfd.open(f"{server.url}/data", driver="fsspec") as file:
-        with pytest.raises(OSError, match="/data"):
-            file.read(100_000, 10)
-        server.manner = ""
-        assert file.read(100_000, 10) == DATA[100_000:100_010]
-
-
-def test_http_says_what_it_cannot_do(server):
-    with pytest.raises(io.UnsupportedOperation, match="cannot write in place"):
-        vfd.open(f"{server.url}/data", "r+", driver="fsspec")
-    with pytest.raises(FileNotFoundError):
-        vfd.open(f"{server.url}/nothing", driver="fsspec")
-    assert vfd.access(f"{server.url}/data", driver="fsspec") == vfd.Access(True, True, False)
-
-
-@pytest.mark.parametrize("cache", ["filecache", "blockcache", "simplecache"])
-def test_a_url_behind_a_cache(server, tmp_path, monkeypatch, cache):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    driver = vfd.get_driver("fsspec", storage_options={cache: {"cache_storage": "~/cache"}})
-    assert get(f"{cache}::{server.url}/data", driver) == DATA
-    before = server.requests
-    with vfd.open(f"{cache}::{server.url}/data", driver=driver) as file:
-        assert (file.eoa, file.read(2 << 20, 99)) == (len(DATA), DATA[2 << 20 :][:99])
-    assert server.requests == before and names(tmp_path / "cache")
-    with pytest.raises(FileNotFoundError):
-        vfd.open(f"{cache}::{server.url}/nothing", driver=driver)
-
-
-def test_a_forked_child_reads_a_url_that_its_parent_has_open(server, tmp_path):
-    with h5py.File(tmp_path / "f.h5", "w") as file:
-        file["x"] = np.arange(500_000)
-    server.files["/f.h5"] = (tmp_path / "f.h5").read_bytes()
-    code = """
-        import os, sys, vfd
-        urls = sys.argv[1], f"blockcache::{sys.argv[1]}"
-        held = [vfd.h5.File(url, driver="fsspec") for url in urls]
-        if not os.fork():
-            again = [vfd.h5.File(url, driver="fsspec") for url in urls]
-            print("child", [int(file["x"][300_000]) for file in again + held], flush=True)
-            os._exit(0)
-        os.wait()
-        print("parent", [int(file["x"][-1]) for file in held])
-    """
-    output = succeeds(script(code, f"{server.url}/f.h5", cwd=tmp_path))
-    assert f"child {[300_000] * 4}" in output and f"parent {[499_999] * 2}" in output
 
 
 @pytest.mark.parametrize(

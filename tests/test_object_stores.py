@@ -1,5 +1,6 @@
 """Writing to S3, on a moto server on loopback whose requests a test can refuse."""
 
+import errno
 import io
 import logging
 import os
@@ -7,11 +8,14 @@ import signal
 import tempfile
 import threading
 import time
+import traceback
 from types import SimpleNamespace
 
+import fsspec
 import h5py
 import numpy as np
 import pytest
+from fsspec.asyn import AsyncFileSystem
 from helpers import contents, fill, get, noise, put, script, succeeds
 
 import vfd
@@ -32,7 +36,12 @@ def server():
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         moto, found = create_backend_app("s3"), SimpleNamespace(refuses=lambda query: False)
 
+        found.sees = lambda request: None
+
         def app(request, respond):
+            if status := found.sees(request):
+                respond(status, [])
+                return [b""]
             if not found.refuses(f"{request['REQUEST_METHOD']} {request['QUERY_STRING']}"):
                 return moto(request, respond)
             request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
@@ -61,7 +70,7 @@ def s3(server, request, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     server.url = f"s3://bucket/{tmp_path.name}/f"
     yield server
-    server.refuses = lambda query: False
+    server.refuses, server.sees = lambda query: False, lambda request: None
     assert server.store.list_multipart_uploads("bucket") == []
     assert os.listdir(tmp_path) == []
 
@@ -157,6 +166,72 @@ class TestS3:
         with pytest.raises(PermissionError):
             vfd.open(s3.url, "w", driver=s3.driver)
 
+    def test_writing_needs_no_permission_to_cancel(self, s3):
+        s3.refuses = lambda query: query.startswith("DELETE")
+        put(s3.url, b"new", s3.driver)
+        assert get(s3.url, s3.driver) == b"new"
+        s3.refuses = lambda query: False
+        (left,) = s3.store.list_multipart_uploads("bucket")
+        s3.store.abort_mpu("bucket", left["Key"], left["UploadId"])
+
+    def test_an_old_s3fs_is_refused_at_once(self, s3, monkeypatch):
+        monkeypatch.setattr("s3fs.S3FileSystem._put_file", lambda self, lpath, rpath, **more: None)
+        monkeypatch.setattr("s3fs.S3FileSystem.cachable", False)
+        with pytest.raises(ImportError, match=r"pyvfd\[s3\]"):
+            vfd.open(s3.url, "w", driver=s3.driver)
+
+    @pytest.mark.parametrize("heeds_conditions", [True, False])
+    def test_a_replaced_object_is_never_mixed(self, s3, heeds_conditions):
+        old, new, seen = noise(1 << 20), noise(1 << 20, 1), []
+        s3.store.pipe_file(s3.url, old)
+        etag = s3.store.info(s3.url)["ETag"]
+        assert s3.driver.open(vfd.OpenRequest(s3.url, "r")).content_tag() == etag
+
+        def sees(request):
+            seen.append((request.get if heeds_conditions else request.pop)("HTTP_IF_MATCH", None))
+
+        with vfd.open(s3.url, driver=s3.driver) as file:
+            s3.sees = sees
+            assert (file.read(0, 10), seen) == (old[:10], [etag])
+            s3.store.pipe_file(s3.url, new)
+            with pytest.raises(vfd.DamagedError, match="refresh") as caught:
+                file.read(500_000, 10)
+            assert caught.value.errno == errno.ESTALE
+            file.refresh()
+            assert file.read(0, file.eoa) == new
+
+    def test_an_object_that_is_replaced_during_its_download(self, s3, monkeypatch):
+        monkeypatch.setattr("vfd_drivers.upload._PART", 3)
+        s3.store.pipe_file(s3.url, b"oldold")
+
+        def replaces(request):
+            if request.get("HTTP_RANGE") == "bytes=3-5":
+                s3.store.pipe_file(s3.url, b"newnew")
+
+        s3.sees = replaces
+        with pytest.raises(vfd.DamagedError) as caught:
+            vfd.open(s3.url, "r+", driver=s3.driver)
+        assert caught.value.errno == errno.ESTALE
+
+    def test_a_passing_failure_is_tried_again(self, s3):
+        s3.store.pipe_file(s3.url, b"data")
+        # S3's client does not try again after this status, so it is the driver that does.
+        planned = {"HEAD": ["507 Full"], "GET": ["507 Full"]}
+        s3.sees = lambda request: (left := planned[request["REQUEST_METHOD"]]) and left.pop()
+        assert (get(s3.url, s3.driver), planned) == (b"data", {"HEAD": [], "GET": []})
+
+    @pytest.mark.parametrize("mode", ["r", "r+", "w"])
+    def test_no_error_shows_credentials(self, s3, mode):
+        s3.store.pipe_file(s3.url, b"data")
+        s3.refuses = lambda query: not query.startswith("HEAD")
+        with (
+            pytest.raises(PermissionError, match="AccessDenied") as caught,
+            vfd.open(s3.url, mode, driver=s3.driver) as file,
+        ):
+            file.read(0, 4)
+        assert s3.options["secret"] not in "".join(traceback.format_exception(caught.value))
+        assert caught.value.__cause__ is None and caught.value.__context__ is None
+
     def test_memory_is_bounded(self, s3):
         code = f"""
             import resource, vfd
@@ -171,6 +246,26 @@ class TestS3:
         """
         assert int(succeeds(script(code, limit=200)).split()[-1]) < 64
         assert s3.store.size(s3.url) == (128 << 20) + 2
+
+
+@pytest.mark.parametrize(
+    "protocol, refusal", [("abfs", {"overwrite": False}), ("gs", {"mode": "create"})]
+)
+@pytest.mark.parametrize("mode", ["x", "w"])
+def test_mode_x_asks_the_other_stores_to_refuse(monkeypatch, protocol, refusal, mode):
+    asked = []
+
+    class Store(AsyncFileSystem):
+        async def _info(self, path):
+            raise FileNotFoundError(path)
+
+        async def _put_file(self, lpath, rpath, callback, **keywords):
+            asked.append(keywords)
+
+    Store.protocol = (protocol,)
+    monkeypatch.setattr(fsspec.core, "url_to_fs", lambda url: (Store(), url))
+    vfd.open(f"{protocol}://bucket/f", mode, driver="fsspec").close()
+    assert asked == [refusal if mode == "x" else {}]
 
 
 def test_a_staged_file_in_fsspecs_memory(tmp_path):
