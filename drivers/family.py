@@ -136,6 +136,8 @@ class FamilyDriver(vfd.Driver):
 class FamilyHandle(vfd.kit.SievedHandle):
     """Every member but the last is always full, so that a short one is known to be damaged."""
 
+    serves_forks = True
+
     def __init__(
         self,
         request: vfd.OpenRequest,
@@ -163,13 +165,14 @@ class FamilyHandle(vfd.kit.SievedHandle):
             raise OSError(errno.EFBIG, text)
         for index in range(self._count, count):
             os.ftruncate(self._fd(index - 1), self._size)
-            posix.open_file(self._names[index], "w").close()
+            with open(self._names[index], "ab"):  # A forked child may have begun it already.
+                vfd.kit.Permissions(self._names[0]).give(self._names[index])
             self._unsynced |= {index - 1, index}
             self._count += 1
 
     def _refresh(self) -> None:
-        """A reader follows a writer that adds members."""
-        while self._mode == "r" and os.path.exists(following := self._names[self._count]):
+        """Follow the members that a reader's writer, or a writer's children, have added."""
+        while os.path.exists(following := self._names[self._count]):
             if not os.path.getsize(following):
                 return
             self._size = os.path.getsize(self._names[0])
@@ -199,6 +202,7 @@ class FamilyHandle(vfd.kit.SievedHandle):
         return (self._count - 1) * self._size + os.fstat(self._fd(self._count - 1)).st_size
 
     def truncate(self, size: int) -> None:
+        self._refresh()
         last = max(0, size - 1) // self._size
         self._grow_to(last + 1)
         while self._count > last + 1:
@@ -212,7 +216,7 @@ class FamilyHandle(vfd.kit.SievedHandle):
     def flush(self, sync: bool) -> None:
         if sync:
             for index in self._unsynced:
-                os.fsync(self._fd(index))
+                vfd.kit.sync(self._fd(index))
             posix.sync_path(os.path.dirname(self._names[0]))
             self._unsynced.clear()
 

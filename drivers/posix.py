@@ -41,6 +41,9 @@ class PosixDriver(vfd.Driver):
     capabilities = vfd.Capabilities(parallel=True, thread_safe=True, locking=True, staged=True)
     tuning: vfd.kit.Tuning | None = None
 
+    def check(self, request: vfd.OpenRequest) -> None:
+        check_on_all_ranks(request, f"posix with {self.tuning}")
+
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         return LocalFile(
             open_on_all_ranks(request, f"posix with {self.tuning}"), request, self.tuning
@@ -55,6 +58,8 @@ class PosixDriver(vfd.Driver):
 
 class LocalFile(vfd.kit.SievedHandle):
     """A handle on an open file, which it takes over."""
+
+    serves_forks = True
 
     def __init__(
         self, file: io.FileIO, request: vfd.OpenRequest, tuning: vfd.kit.Tuning | None = None
@@ -80,7 +85,7 @@ class LocalFile(vfd.kit.SievedHandle):
 
     def flush(self, sync: bool) -> None:
         if sync:
-            os.fsync(self._file.fileno())
+            vfd.kit.sync(self._file.fileno())
 
     def close(self) -> None:
         self._file.close()
@@ -108,6 +113,16 @@ def open_on_all_ranks(request: vfd.OpenRequest, settings: str) -> io.FileIO:
             _warn_of_caches(path, kind)
         undo.pop_all()
     return file
+
+
+def check_on_all_ranks(request: vfd.OpenRequest, settings: str) -> None:
+    """Collective: try what could refuse `open_on_all_ranks`, before mode w empties an old file."""
+    team, path = request.team, request.path
+    if request.mode != "w" or team.size == 1:
+        return
+    has_data = team.rank == 0 and os.path.isfile(path) and os.path.getsize(path) > 0
+    if team.largest(f"replacing: {settings}", has_data)[0]:
+        _join(path, "r+", team.rank).close()
 
 
 def _join(path: str, mode: str, rank: int) -> io.FileIO:
@@ -149,7 +164,7 @@ def _truncating_only_data(path: str, flags: int) -> int:
 def sync_path(path: str) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(fd)
+        vfd.kit.sync(fd)
     except OSError as error:
         # Some file systems cannot sync a folder, and need not.
         if error.errno != errno.EINVAL or not os.path.isdir(path):

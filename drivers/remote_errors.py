@@ -17,14 +17,12 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import vfd
+from vfd.kit import redacted
 
 T = TypeVar("T")
 
 PAUSES = (0.1, 0.3, 0.9)
 
-# The second form is for a password that has a slash in it.
-_USER = re.compile(r"(?<=://)([^/:\[\s]*:(?!\d*/)\S*|[^/\s]*)@")
-_QUERY = re.compile(r"\?(\S+)")
 _BY_STATUS = {401: errno.EACCES, 403: errno.EACCES, 404: errno.ENOENT, 410: errno.ENOENT}
 _BY_CLASS = {
     FileNotFoundError: errno.ENOENT,
@@ -39,11 +37,6 @@ _BROKEN = {"ClientOSError", "ClientPayloadError", "ServerDisconnectedError"}
 
 class ChangedError(Exception):
     """The file is no longer the one that was opened."""
-
-
-def redacted(text: str) -> str:
-    """The text, without the user, password and query of any URL in it."""
-    return _QUERY.sub("?***", _USER.sub("***@", text))
 
 
 @dataclass(frozen=True, repr=False)
@@ -102,8 +95,8 @@ class Place:
         return self.error(code if code in errno.errorcode else errno.EIO, f"{doing} failed: {text}")
 
     def _scrubbed(self, text: str) -> str:
-        users = _USER.findall(self.url)
-        parts = [*users, *(user.partition(":")[2] for user in users), *_QUERY.findall(self.url)]
+        login, query = self.url.partition("://")[2].rpartition("@")[0], self.url.partition("?")[2]
+        parts = [login, login.partition(":")[2], query]
         secrets = {*parts, *map(unquote, parts), *_strings(self.options)}
         secrets |= {repr(secret)[1:-1] for secret in secrets}
         for secret in sorted(filter(None, secrets), key=len, reverse=True):

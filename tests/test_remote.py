@@ -325,4 +325,4 @@ def test_a_store_that_repeats_its_options_is_not_quoted(when, kind):
     ],
 )
 def test_what_is_shown_of_a_url(url, shown):
-    assert remote_errors.redacted(url) == shown
+    assert vfd.kit.redacted(url) == shown

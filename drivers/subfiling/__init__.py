@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -83,6 +84,9 @@ class SubfilingDriver(Settings):
                 "subfiling's concentrators need MPI_THREAD_MULTIPLE: set mpi4py.rc.thread_level = "
                 "'multiple' (the default) before importing MPI, or ask MPI_Init_thread for it"
             )
+        shape = (settings.stripe_size, settings.subfile_count) if request.mode in ("w", "x") else 0
+        direct = self.independent == "direct"
+        request.team.same("subfiling with", (shape, settings.placement(), self.tuning, direct))
         if request.mode == "r":
             return
         folders = [folder for folder in (settings.subfile_dir, settings.config_dir) if folder]
@@ -92,13 +96,15 @@ class SubfilingDriver(Settings):
         if request.mode != "r+":
             for folder in folders:
                 os.makedirs(folder, exist_ok=True)
+            home = os.path.dirname(request.path) or os.curdir
+            for folder in (settings.subfile_dir or home, settings.config_dir or home):
+                if os.path.isdir(folder) and not os.access(folder, os.W_OK, effective_ids=True):
+                    raise PermissionError(errno.EACCES, "a set cannot be made here", folder)
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         team, settings = request.team, self.with_variables(writing=request.mode != "r")
         creating, tuning = request.mode in ("w", "x"), self.tuning or _TUNING
-        shape = (settings.stripe_size, settings.subfile_count) if creating else None
         direct = self.independent == "direct"
-        team.same("subfiling with", (shape, settings.placement(), self.tuning, direct))
         ranks = hosts.concentrators(team, settings.placement())
         opener = Opener(request, self.finder(), ranks, tuning)
         if creating:

@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 _REQUEST_TAG = 0
 _TAG_PAIRS = 32767 // 2  # Every MPI library has tags up to 32767.
 
-# "write exactly" never rewrites the gaps between pieces, and "reach" asks for the logical size.
-Operation = Literal["read", "write", "write exactly", "reach"]
+# "write exactly" never rewrites the gaps between pieces. "reach" asks for the logical size, and
+# "newest" for the time of the last write.
+Operation = Literal["read", "write", "write exactly", "reach", "newest"]
 _WRITES = ("write", "write exactly")
 
 
@@ -143,6 +144,8 @@ class Concentrator:
 
 
 def perform(subfiles: Subfiles, operation: Operation, routed: Routed) -> int:
+    if operation == "newest":
+        return subfiles.newest()
     if operation == "reach":
         return subfiles.reach()
     if operation == "read":

@@ -7,16 +7,19 @@ import os
 import re
 import stat
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import quote, unquote_to_bytes
 
 import vfd
+import vfd.kit
 
 from .geometry import LARGEST_STRIPE, MOST_SUBFILES, Geometry
 
 NAME = re.compile(r"(?P<stub>.*)\.subfile_(?P<number>\d+)\.config", re.S)
 
 _LARGEST_CONFIG = 128 << 20
+_NO_NEW_FILE = {errno.ENOSPC, errno.EDQUOT, errno.EPERM, errno.EACCES}
 
 
 def damaged(text: str, path: str) -> vfd.DamagedError:
@@ -48,6 +51,11 @@ class Config:
     hosts: tuple[str, ...] = ()
     drained_from: str | None = None
 
+    @property
+    def is_open(self) -> bool:
+        """Whether our writer has the set open, or was killed."""
+        return self.size is not None and self.checksums is None
+
     def subfile_name(self, index: int) -> str:
         return subfile_name(self.path, index, self.geometry.count)
 
@@ -57,7 +65,7 @@ class Config:
     def subfiles(self) -> list[str]:
         return [self.subfile(index) for index in range(self.geometry.count)]
 
-    def save(self, permissions: int, *, sync: bool) -> None:
+    def save(self, permissions: vfd.kit.Permissions, *, sync: bool) -> None:
         """Replace the file in one step, so that a killed writer leaves the old one or the new."""
         checksums = "open" if self.checksums is None else ",".join(map(str, self.checksums))
         lines = [self._head(), f"vfd_marks={checksums}"]
@@ -69,13 +77,35 @@ class Config:
             lines += [f"vfd_drained_from={quote(os.fsencode(self.drained_from))}"]
         lines += [f"hdf5_file={self.stub_path}", f"subfile_dir={self.subfile_dir}"]
         lines += map(self.subfile_name, range(self.geometry.count))
-        with open(f"{self.path}.tmp", "wb") as file:
-            os.fchmod(file.fileno(), permissions)
-            file.write(os.fsencode("\n".join(lines) + "\n"))
-            file.flush()
+        content, temporary = os.fsencode("\n".join(lines) + "\n"), f"{self.path}.tmp"
+        try:
+            with open(temporary, "wb") as file:
+                permissions.give(temporary)
+                file.write(content)
+                file.flush()
+                if sync:
+                    vfd.kit.sync(file.fileno())
+            os.replace(temporary, self.path)
+        except OSError as error:
+            with suppress(OSError):
+                os.unlink(temporary)
+            if error.errno not in _NO_NEW_FILE or not os.path.exists(self.path):
+                raise
+            self._overwrite(content, sync)
+
+    def _overwrite(self, content: bytes, sync: bool) -> None:
+        """On a full disk a rollback must still work, and so must another user in a sticky folder.
+
+        Blank lines, which readers pass over, make both texts equally long, so one write does it.
+        """
+        with open(self.path, "r+b", buffering=0) as file:
+            length = max(len(content), file.seek(0, os.SEEK_END))
+            while missing := length - file.tell():
+                file.write(b"\n" * missing)
+            os.pwrite(file.fileno(), content.ljust(length, b"\n"), 0)
+            file.truncate(len(content))
             if sync:
-                os.fsync(file.fileno())
-        os.replace(file.name, self.path)
+                vfd.kit.sync(file.fileno())
 
     def update_size(self) -> None:
         """Write `size` into a file that `save` made. It is one small write, which cannot tear."""

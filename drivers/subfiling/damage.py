@@ -34,7 +34,7 @@ def check(stub: Stub, config: Config, found: Sequence[Survey]) -> None:
                 raise damaged(text, survey.path)
 
     require(promised, "; it was cut short, or the config was changed")
-    if config.size is not None and config.checksums is None and stub.size is None:
+    if config.is_open and stub.size is None:
         # The set was not closed. Only the flushed size is promised, so skip the checks that
         # compare subfiles.
         return

@@ -8,6 +8,7 @@ again finishes the work.
 import os
 
 import vfd
+import vfd.kit
 
 from ..posix import sync_path
 from . import tags
@@ -52,10 +53,10 @@ def _is_same_folder(folder: str, home: str) -> bool:
     return os.path.isdir(folder) and os.path.samefile(folder, home)
 
 
-def _copy(source: str, target: str, permissions: int) -> None:
+def _copy(source: str, target: str, permissions: vfd.kit.Permissions) -> None:
     """Blocks of zeros become holes."""
     with open(source, "rb") as old, open(target + PARTIAL_SUFFIX, "wb") as new:
-        os.fchmod(new.fileno(), permissions)
+        permissions.give(new.name)
         zeros = bytes(_BLOCK)
         while block := old.read(_BLOCK):
             if zeros.startswith(block):
@@ -63,5 +64,5 @@ def _copy(source: str, target: str, permissions: int) -> None:
             else:
                 new.write(block)
         new.truncate()
-        os.fsync(new.fileno())
+        vfd.kit.sync(new.fileno())
     os.replace(new.name, target)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
 import itertools
+import os
 import zlib
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from weakref import WeakSet
 
 import vfd
 import vfd.kit
@@ -41,7 +44,8 @@ class SubfilingHandle(vfd.Handle):
         self._writable = request.mode != "r"
         self._ledger, self._own, self._owners = opened
         self._geometry = self._ledger.config.geometry
-        self._numbers = itertools.count()
+        self._numbers, self._is_inherited = itertools.count(), False
+        _handles.add(self)
         self._direct: DirectAccess | None = None
         team = self._team
         with ExitStack() as cleanup:
@@ -56,6 +60,13 @@ class SubfilingHandle(vfd.Handle):
                     if self._own.paths:
                         cleanup.callback(Concentrator(self._comm, self._own, workers).stop)
             self._cleanup = cleanup.pop_all()
+
+    def inherit(self) -> None:
+        """In a forked child, which has no concentrator threads and cannot use MPI."""
+        self._is_inherited = True
+        self._own.after_fork()
+        if self._direct:
+            self._direct.subfiles.after_fork()
 
     # Transfers
 
@@ -133,8 +144,15 @@ class SubfilingHandle(vfd.Handle):
         return bool(needed or (fine and highest_host != -minus_lowest_host))
 
     def size(self) -> int:
+        return self._ask_all("reach")
+
+    def content_tag(self) -> str | None:
+        """A writer that comes later gives the stub a new stamp. One that is here now does not."""
+        return str(self._ask_all("newest")) if self._ledger.config.is_open else None
+
+    def _ask_all(self, operation: Operation) -> int:
         everything: Routed = {index: [] for index in range(self._geometry.count)}
-        return self._ask("reach", [self._by_rank(everything, self._direct)])
+        return self._ask(operation, [self._by_rank(everything, self._direct)])
 
     def _by_rank(self, routed: Routed, direct: DirectAccess | None) -> dict[int, Routed]:
         by_rank: dict[int, Routed] = {}
@@ -160,6 +178,10 @@ class SubfilingHandle(vfd.Handle):
         try:
             for shares in portions:
                 own, direct = shares.pop(self._team.rank, None), shares.pop(_DIRECT, None)
+                if shares and self._is_inherited:
+                    raise io.UnsupportedOperation(
+                        "a forked child cannot reach another rank's subfiles; open the file anew"
+                    )
                 under_way.append([])
                 for rank, routed in shares.items():
                     number, inline = next(self._numbers), self._tuning.max_inline_data
@@ -194,7 +216,10 @@ class SubfilingHandle(vfd.Handle):
     def flush(self, sync: bool) -> None:
         if sync and self._direct:  # A sync on another host does not cover this host's writes.
             self._direct.subfiles.sync_data()
-        self._ledger.flush(sync)
+        if not self._is_inherited:
+            self._ledger.flush(sync)
+        elif sync:
+            self._own.sync_data()
 
     def close(self) -> None:
         with self._cleanup:
@@ -203,3 +228,12 @@ class SubfilingHandle(vfd.Handle):
                 self._ledger.close()
                 if self._drains:
                     drain(self._team, self._ledger, list(self._own.paths.values()))
+
+
+def _in_the_child() -> None:
+    for handle in _handles:
+        handle.inherit()
+
+
+_handles = WeakSet[SubfilingHandle]()
+os.register_at_fork(after_in_child=_in_the_child)

@@ -19,6 +19,7 @@ from dataclasses import replace
 from typing import Any
 
 import vfd
+import vfd.kit
 
 from ..posix import sync_path
 from . import damage, hosts, stub, tags
@@ -43,16 +44,17 @@ class Ledger:
         # the config and the tags must reach the disks in order.
         self._durable = self._always_durable = request.durable
         self._names_synced = False
+        self._permissions: vfd.kit.Permissions | None = None
 
     def create(self) -> None:
         """The stub leads to the config, and that to the subfiles, wherever a writer is killed."""
 
-        def begin() -> int:
+        def begin() -> vfd.kit.Permissions:
             stub.save(self._stub_path, self.config)
             self._save(self.config)
             return self.permissions()
 
-        permissions = self._team.from_first("subfiling: the config", begin)
+        permissions = self._permissions = self._team.from_first("subfiling: the config", begin)
         with self._team.step("subfiling: creating"):
             self._own.create(permissions)
             self._write_tags(0, permissions)
@@ -109,7 +111,7 @@ class Ledger:
             paths = [config.path]
             if not self._names_synced:
                 paths += [self._stub_path, *map(os.path.dirname, (config.path, self._stub_path))]
-            for path in dict.fromkeys(paths):
+            for path in filter(os.path.exists, dict.fromkeys(paths)):
                 sync_path(path)
             self._names_synced = True
 
@@ -129,8 +131,11 @@ class Ledger:
                 self._save(config)
         self.config = config
 
-    def permissions(self) -> int:
-        return os.stat(self._stub_path).st_mode & 0o666
+    def permissions(self) -> vfd.kit.Permissions:
+        """The stub's. The program may have removed that while the set was open."""
+        if self._permissions is None or os.path.exists(self._stub_path):
+            self._permissions = vfd.kit.Permissions(self._stub_path)
+        return self._permissions
 
     def _save(self, config: Config) -> None:
         config.save(self.permissions(), sync=self._durable)
@@ -138,7 +143,7 @@ class Ledger:
         if self._always_durable or (self._durable and config.generations):
             sync_path(os.path.dirname(config.path))
 
-    def _write_tags(self, which: int, permissions: int) -> None:
+    def _write_tags(self, which: int, permissions: vfd.kit.Permissions) -> None:
         """An open set lists two generations: 0 for while it is open, and 1 for afterwards."""
         if self.config.generations:
             tag = tags.Tag(str(self.config.identity), self.config.generations[which])

@@ -96,12 +96,15 @@ class Subfiles:
         # A subfile that is not kept open has a handle for each use, and they must take turns.
         self._writing = {index: threading.Lock() for index in paths}
 
-    def create(self, permissions: int) -> None:
-        for path in self.paths.values():
-            with _naming(path), open_file(path, "x") as file:
-                os.fchmod(file.fileno(), permissions)
+    def after_fork(self) -> None:
+        self._writing = {index: threading.Lock() for index in self.paths}
 
-    def tag(self, tag: tags.Tag, permissions: int, *, sync: bool) -> None:
+    def create(self, permissions: vfd.kit.Permissions) -> None:
+        for path in self.paths.values():
+            with _naming(path), open_file(path, "x"):
+                permissions.give(path)
+
+    def tag(self, tag: tags.Tag, permissions: vfd.kit.Permissions, *, sync: bool) -> None:
         for path in self.paths.values():
             with _naming(path + tags.SUFFIX):
                 tags.write(path, tag, permissions, sync=sync)
@@ -178,6 +181,10 @@ class Subfiles:
         reaches = [0]
         self._each(lambda i, subfile: reaches.append(self._geometry.reach(i, subfile.size())))
         return max(reaches)
+
+    def newest(self) -> int:
+        """The latest time at which any of them was modified."""
+        return max((found.st_mtime_ns for found in self.stats().values()), default=0)
 
     def stats(self) -> dict[int, os.stat_result]:
         found: dict[int, os.stat_result] = {}

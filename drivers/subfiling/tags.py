@@ -7,6 +7,8 @@ earlier job left on some node's disk.
 import os
 from typing import NamedTuple
 
+import vfd.kit
+
 SUFFIX = ".tag"
 # In a config's list of generations: a subfile is current whatever its tag, or with none.
 ANY = "any"
@@ -30,13 +32,13 @@ def read(subfile: str) -> Tag | None:
     return Tag(*words) if text.startswith(_MAGIC) and len(words) == 2 else None
 
 
-def write(subfile: str, tag: Tag, permissions: int, *, sync: bool) -> None:
+def write(subfile: str, tag: Tag, permissions: vfd.kit.Permissions, *, sync: bool) -> None:
     """One small write in place: a kill cannot tear it, and it needs no room on a full disk."""
     text = f"{_MAGIC} {tag.identity} {tag.generation}\n".encode()
-    with open(os.open(subfile + SUFFIX, os.O_WRONLY | os.O_CREAT, permissions), "wb") as file:
+    with open(os.open(subfile + SUFFIX, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         if not os.fstat(file.fileno()).st_size:
-            os.fchmod(file.fileno(), permissions)
+            permissions.give(subfile + SUFFIX)
         file.write(text)
         file.truncate()
         if sync:
-            os.fsync(file.fileno())
+            vfd.kit.sync(file.fileno())

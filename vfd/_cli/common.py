@@ -11,6 +11,7 @@ from vfd._driver.driver import Driver
 from vfd._driver.registry import get_driver
 from vfd._file import opening as _opening
 from vfd._file.file import File
+from vfd._file.paths import redacted
 from vfd._ranks.mpi import load_mpi
 from vfd._ranks.owned import together
 from vfd._ranks.team import Team
@@ -113,7 +114,7 @@ def open_source(path: str, driver: Driver, team: Team) -> File:
 
 def one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror and error.filename:
-        return " ".join(f"{error.filename}: {error.strerror}".splitlines())
+        return " ".join(f"{redacted(str(error.filename))}: {error.strerror}".splitlines())
     return " ".join(str(error).splitlines()) or type(error).__name__
 
 

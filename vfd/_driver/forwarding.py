@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,6 +9,7 @@ from itertools import pairwise
 from typing import Any, final
 
 from vfd._driver.handle import Context, Handle
+from vfd._ranks.fork import thread_lock
 from vfd._request.pieces import Pieces
 from vfd._request.vector import Vector
 
@@ -101,6 +101,9 @@ class WrapperHandle(Handle):
     def notices_cuts(self) -> bool:
         return self.inner.notices_cuts
 
+    def content_tag(self) -> str | None:
+        return self.inner.content_tag()
+
     def forward(self, call: Call) -> Any:
         """Make a call on `inner`, and return its result. Override this, and call it."""
         return getattr(self.inner, call.operation)(*call.args)
@@ -171,9 +174,13 @@ class TakingTurns(WrapperHandle):
 
     def __init__(self, inner: Handle) -> None:
         super().__init__(inner)
-        self._turn = threading.RLock()
+        self._turn = thread_lock()
         # A shortcut. As overrides, `__init_subclass__` would send them each piece of a vector.
         vars(self).update(read=self._read, write=self._write)
+
+    @property
+    def serves_forks(self) -> bool:
+        return self.inner.serves_forks
 
     def _read(self, addr: int, buffer: memoryview, context: Context) -> int:
         with self._turn:

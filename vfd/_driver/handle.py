@@ -55,6 +55,23 @@ class Handle(ABC):
         """
         return False
 
+    @property
+    def serves_forks(self) -> bool:
+        """Whether a forked child's write has reached the storage when it returns.
+
+        If not, a child's writes through its parent's file raise. The handles of a `parallel`
+        driver are not asked. Set it to True as a class attribute.
+        """
+        return False
+
+    def content_tag(self) -> str | None:
+        """A name for the bytes that this handle reads, such as an ETag, for `File.version`.
+
+        It is needed only where they can change though no writer has opened or closed the driver's
+        local file. Any rank may ask by itself, and a journalled reader does so for each read.
+        """
+        return None
+
     @abstractmethod
     def read(self, addr: int, buffer: memoryview, context: Context) -> int:
         """Fill the start of `buffer`, and return how much. 0 means the end of the file."""

@@ -15,6 +15,7 @@ from vfd._driver.handle import Handle, classes_named_by
 from vfd._driver.registry import get_driver
 from vfd._driver.wrapper import completed, core_of, local_file
 from vfd._errors import OptionError
+from vfd._file.version import Version
 from vfd._ranks.team import Team
 
 Journal: TypeAlias = bool | Literal["sync"]
@@ -30,6 +31,7 @@ class Intent:
     staged: bool = False
     locking: bool = True
     journal: Journal = False
+    version: Version | None = None
 
 
 def chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> Driver:

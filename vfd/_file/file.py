@@ -5,11 +5,11 @@ Its states, and how it ends, are in `life.py`.
 
 from __future__ import annotations
 
+import errno
 import io
 import operator
-import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Self, TypeVar, final
@@ -18,15 +18,15 @@ from zlib import crc32
 from vfd._driver.driver import Driver
 from vfd._driver.forwarding import Operation
 from vfd._driver.handle import Context
-from vfd._errors import AddressError
+from vfd._errors import AddressError, DamagedError
 from vfd._file.choosing import Journal
-from vfd._file.extent import Extent
 from vfd._file.journal.reader import JournalReader
 from vfd._file.journal.writer import JournalWriter
 from vfd._file.life import Life, State
 from vfd._file.storage import Storage
 from vfd._file.stream import Stream
 from vfd._ranks import exit as _exit
+from vfd._ranks import outcome
 from vfd._ranks.team import Team
 from vfd._request.buffers import flat
 from vfd._request.checks import check_range, checked_parts, checked_vector
@@ -71,17 +71,17 @@ class File:
         self._use(storage)
         team = self._team
         self._independent: dict[MemType, Context] = {}  # Each is made when it is first needed.
-        self._process = os.getpid()
-        self._last_work: Callable[[], None] | None = None
-        self._closer: Callable[[BaseException | None], None] | None = None
+        self._commits = type(storage.handle) is JournalWriter
+        if self._commits:
+            outcome.watch_the_status()
         _exit.register(self._life, self._close_at_exit, uses_mpi=team.comm is not None)
         if team.comm is not None:
             otherwise = "they reached the same eoa by different calls"
             team.explain_with(lambda: [f"eoa {self._eoa}"], otherwise)
 
     def _use(self, storage: Storage) -> None:
-        self._driver, self._handle, self._eoa = storage.driver, storage.handle, storage.size
-        self._extent = Extent(storage.handle, storage.size, reader=self._intent.mode == "r")
+        self._driver, self._eoa = storage.driver, storage.size
+        self._sees_one_commit = isinstance(storage.handle, JournalReader)
 
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"mode {self.mode}"
@@ -120,7 +120,23 @@ class File:
 
         For a reader, whether it sees one commit: it was opened with `journal=True`, or found one.
         """
-        return isinstance(self._handle, JournalReader) if self.mode == "r" else self._intent.journal
+        return self._sees_one_commit if self.mode == "r" else self._intent.journal
+
+    @property
+    def version(self) -> Hashable:
+        """A value that names the file and the state that this reader shows.
+
+        It can be compared, pickled, and given to `vfd.open`. Readers of one path whose versions
+        are equal read the same bytes. A writer's version is that of the state which it found, and
+        once it is closed, on rank 0, that of the state which it left.
+        """
+        version = self._life.storage.version
+        return version._replace(size=self._eoa) if self.closed and self.mode != "r" else version
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, and the file is its parent's to commit and to close."""
+        return self._life.inherited
 
     @property
     def closed(self) -> bool:
@@ -144,11 +160,15 @@ class File:
         AddressError
             If `eoa` is not from 0 to 2**63-1.
         """
-        self._require_open()
+        if not self._life.can_read:
+            self._life.refuse()
         eoa = operator.index(eoa)
         if not 0 <= eoa <= MAX_ADDRESS:
             raise AddressError(f"the end of the addresses must be from 0 to 2**63-1, not {eoa}")
-        self._team.record(eoa)
+        if eoa > self._eoa and self._life.inherited and self.mode != "r":
+            self._life.refuse()
+        if self._team.size > 1:
+            self._team.record(eoa)
         self._eoa = eoa
 
     def allocate(self, size: int, *, align: int = 1, mem_type: MemType = _DEFAULT) -> int:
@@ -165,13 +185,16 @@ class File:
         mem_type : MemType
             What the room is for.
         """
-        self._require_open(writing=True)
+        if not self._life.can_write:
+            self._life.refuse()
         size, align = operator.index(size), operator.index(align)
         if size < 0 or align < 1:
             raise AddressError(f"size must be at least 0 and align 1, not {size} and {align}")
-        kind, addr = MemType(mem_type), -(-self._eoa // align) * align
+        kind = mem_type if type(mem_type) is MemType else MemType(mem_type)
+        addr = -(-self._eoa // align) * align
         self.set_eoa(addr + size)
-        self._team.record(addr, kind)
+        if self._team.size > 1:
+            self._team.record(addr, kind)
         return addr
 
     @property
@@ -179,7 +202,7 @@ class File:
         """The stored size, now."""
         self._require_open()
         with self._life.noting():
-            return self._extent.measure()
+            return self._life.extent.measure()
 
     # Transfers
 
@@ -226,18 +249,19 @@ class File:
         if transfer != _INDEPENDENT:
             self._read_vector(Operation.READ, lambda: _one(addr, buffer), transfer, mem_type)
             return
-        if not self._life.can_read:
-            self._life.refuse()
+        life = self._life
+        if not life.can_read:
+            life.refuse()
         context = self._independent.get(mem_type) or self._context(transfer, mem_type)
         addr, view = operator.index(addr), flat(buffer, writable=True)
         if view:
             check_range(addr, len(view), self._eoa)
             try:
-                count = self._handle.read(addr, view, context)
-                if count != len(view) or (self._extent.may_pad and not view[-1]):
-                    self._extent.complete_read(addr, view, count, context)
+                count = life.handle.read(addr, view, context)
+                if count != len(view) or (life.extent.may_pad and not view[-1]):
+                    life.extent.complete_read(addr, view, count, context)
             except OSError as error:
-                self._life.note(error)
+                life.note(error)
                 raise
 
     def write(
@@ -255,14 +279,26 @@ class File:
         if transfer != _INDEPENDENT:
             self._write_vector(Operation.WRITE, lambda: _one(addr, data), transfer, mem_type)
             return
+        life = self._life
         try:
-            if not self._life.can_write:
-                self._life.refuse()
+            if not life.can_write:
+                life.admit_a_child()
             context = self._independent.get(mem_type) or self._context(transfer, mem_type)
             addr, view = operator.index(addr), flat(data)
             if view:
                 check_range(addr, len(view), self._eoa)
-                self._handle.write_fully(addr, view, context)
+                if life.turn is None:
+                    life.handle.write_fully(addr, view, context)
+                else:
+                    life.turn.run(self._write_in_turn, addr, view, context)
+        except BaseException as error:
+            life.note(error, writing=True)
+            raise
+
+    def _write_in_turn(self, addr: int, view: memoryview, context: Context) -> None:
+        """Another thread may have closed the file, and may commit as soon as this returns."""
+        try:
+            self._life.handle.write_fully(addr, view, context)
         except BaseException as error:
             self._life.note(error, writing=True)
             raise
@@ -316,11 +352,11 @@ class File:
         """
 
         def check() -> Sequence[Pieces]:
-            return self._extent.stored_part(checked_parts(parts, self._eoa, reading=True))
+            return self._life.extent.stored_part(checked_parts(parts, self._eoa, reading=True))
 
         def move(request: Sequence[Pieces], context: Context) -> None:
-            self._handle.read_selection(request, context)
-            self._extent.check_request(request)
+            self._life.handle.read_selection(request, context)
+            self._life.extent.check_request(request)
 
         self._transfer(Operation.READ_SELECTION, check, move, transfer, mem_type, writing=False)
 
@@ -348,8 +384,12 @@ class File:
         def check() -> Sequence[Pieces]:
             return checked_parts(parts, self._eoa, reading=False)
 
-        move = self._handle.write_selection
-        self._transfer(Operation.WRITE_SELECTION, check, move, transfer, mem_type, writing=True)
+        def move(request: Sequence[Pieces], context: Context) -> None:
+            self._life.handle.write_selection(request, context)
+
+        self._life.in_turn(
+            self._transfer, Operation.WRITE_SELECTION, check, move, transfer, mem_type, True
+        )
 
     def read_same(self, addr: int, size: int, *, mem_type: MemType = _DEFAULT) -> bytes:
         """Collective: one rank reads the `size` bytes at `addr`, and all get them.
@@ -395,11 +435,11 @@ class File:
     ) -> None:
         def check() -> Vector:
             vector = checked_vector(given(), self._eoa, reading=True)
-            return as_vector(self._extent.stored_part([vector])) if vector.count else vector
+            return as_vector(self._life.extent.stored_part([vector])) if vector.count else vector
 
         def move(vector: Vector, context: Context) -> None:
-            self._handle.read_vector(vector, context)
-            self._extent.check_request([vector] if vector.count else [])
+            self._life.handle.read_vector(vector, context)
+            self._life.extent.check_request([vector] if vector.count else [])
 
         self._transfer(call, check, move, transfer, kind, writing=False)
 
@@ -409,7 +449,10 @@ class File:
         def check() -> Vector:
             return checked_vector(given(), self._eoa, reading=False)
 
-        self._transfer(call, check, self._handle.write_vector, transfer, kind, writing=True)
+        def move(vector: Vector, context: Context) -> None:
+            self._life.handle.write_vector(vector, context)
+
+        self._life.in_turn(self._transfer, call, check, move, transfer, kind, True)
 
     def _transfer(
         self,
@@ -418,14 +461,14 @@ class File:
         move: Callable[[T, Context], None],
         transfer: Transfer | str,
         mem_type: MemType,
-        *,
         writing: bool,
     ) -> None:
         self._require_open()
         with self._life.noting(writing=writing):
             transfer = Transfer(transfer)
             if transfer is _INDEPENDENT:
-                self._require_open(writing=writing)
+                if writing and not self._life.can_write:
+                    self._life.admit_a_child()
                 context = self._context(transfer, mem_type)
                 if request := check():
                     move(request, context)
@@ -458,12 +501,15 @@ class File:
 
     def truncate(self) -> None:
         """Collective: cut the stored file at `eoa`, or grow it to there with zeros."""
+        self._life.in_turn(self._truncate)
+
+    def _truncate(self) -> None:
         self._require_open()
         with self._collective("truncate"):
             self._require_open(writing=True)
-        self._extent.forget()
+        self._life.extent.forget()
         with self._collective("the end of truncate", writing=True):
-            self._handle.truncate(self._eoa)
+            self._life.handle.truncate(self._eoa)
 
     def flush(self, *, sync: bool = True) -> None:
         """Collective: hand all that any rank has written to the storage.
@@ -476,17 +522,26 @@ class File:
         sync : bool
             Also wait until it is stable, as `fsync` does.
         """
-        self._require_open()
-        life, commits = self._life, type(self._handle) is JournalWriter
+        if (turn := self._life.turn) is None:
+            self._flush(sync)
+        else:
+            turn.run(self._flush, sync)
+
+    def _flush(self, sync: bool) -> None:
+        life, commits = self._life, self._commits
+        if not life.can_read or (life.inherited and life.turn):
+            life.refuse()
         try:
-            (wanted,) = self._team.meet(
-                "flush", bool(sync), error=life.failed_write if commits else None
-            )
+            wanted: int = sync
+            if self._team.comm is not None or life.failed_write is not None:
+                (wanted,) = self._team.meet(
+                    "flush", bool(sync), error=life.failed_write if commits else None
+                )
             if commits:
-                self._handle.flush(bool(wanted))  # It is made of steps already.
-            elif life.can_write:
+                life.handle.flush(bool(wanted))  # It is made of steps already.
+            elif life.can_write or life.lets_children_write:
                 with self._collective("the end of flush", writing=True):
-                    self._handle.flush(bool(wanted))
+                    life.handle.flush(bool(wanted))
         except BaseException as error:
             life.note(error, writing=commits)
             raise
@@ -513,8 +568,9 @@ class File:
         if self.mode != "r":
             return False
         with self._life.noting():
-            self._life.storage, moved = self._life.storage.refreshed()
-        self._use(self._life.storage)
+            storage, moved = self._life.storage.refreshed()
+        self._life.use(storage)
+        self._use(storage)
         return moved
 
     # Closing
@@ -525,7 +581,7 @@ class File:
         A second call does nothing. With a journal it commits, as `flush` does. A staged file is
         discarded with a `RuntimeWarning`: call `commit` to keep it, or `abort` to drop it quietly.
         """
-        unintended = self.staged and self._life.state is State.OPEN
+        unintended = self.staged and self._life.state is State.OPEN and not self.inherited
         self._life.close(self._finish)
         if unintended:
             text = f"the staged file {self.path!r} was closed without commit(), and is discarded"
@@ -544,6 +600,7 @@ class File:
         self._require_open()
         if not self.staged:
             raise io.UnsupportedOperation("only a file opened with staged=True has a commit")
+        self._require_open(writing=True)
         self._life.close(self._finish, publish=True)
 
     def abort(self) -> None:
@@ -554,20 +611,31 @@ class File:
         """
         self._life.abort()
 
+    def close_dropped(self) -> None:
+        """Collective: close the file for a format whose own object the program has dropped.
+
+        An exception may have dropped it in mid-transaction, and Python does not tell. So if this
+        commits anything, it warns. Once the program has exited with a failure, it rolls back.
+        """
+        unfinished = self._has_uncommitted_changes()
+        if self._end_unasked(outcome.failed_exit() if self._commits else None) and unfinished:
+            text = f"{self.path!r} was never closed; its changes since flush() were committed"
+            warnings.warn(f"{text}, complete or not", RuntimeWarning, stacklevel=1)
+
     def before_close(self, work: Callable[[], None]) -> None:
         """Have `work()` run on all ranks as the file closes, once they are known to agree.
 
         It is for a format's last writes. It does not run for a reader, nor when the file is
         aborted, discarded or rolled back, nor when only some ranks leave it by an exception.
         """
-        self._last_work = work
+        self._life.last_work = work
 
     def at_exit(self, closer: Callable[[BaseException | None], None]) -> None:
         """Have `closer` close the file if it is still open at exit, for a format that sits on it.
 
         It is given the exception that is ending the program, or None.
         """
-        self._closer = closer
+        self._life.closer = closer
 
     def __enter__(self) -> Self:
         self._require_open()
@@ -585,41 +653,62 @@ class File:
             self._life.leave(error, self._finish)
 
     def __del__(self) -> None:
-        if self._team.comm is not None or self._process != os.getpid() or self.closed:
+        if self._team.comm is not None or self.closed:
             return
         # It may be dropped because an exception is unwinding the stack, in mid-transaction.
-        if isinstance(self._handle, JournalWriter) and self._handle.has_changes:
+        if self._has_uncommitted_changes():
             self.abort()
             text = f"{self.path!r} was never closed, so its changes since flush() are rolled back"
             warnings.warn(text, RuntimeWarning, stacklevel=1)
         self.close()
 
-    def _close_at_exit(self, error: BaseException | None) -> None:
-        if self._closer is not None:
-            self._closer(error)
-        if error is None:
-            self.close()
-        else:
+    def _has_uncommitted_changes(self) -> bool:
+        handle = self._life.handle
+        return isinstance(handle, JournalWriter) and handle.has_changes and not self.inherited
+
+    def _close_at_exit(self) -> None:
+        # Only a journal can take back what a program did before it chose to exit with a failure.
+        error = outcome.failure() if self._commits else outcome.uncaught()
+        if self._life.closer is not None:
+            self._life.closer(error)
+        self._end_unasked(error)
+
+    def _end_unasked(self, error: BaseException | None) -> bool:
+        """Close a file that the program left open. Returns whether it was kept."""
+        if error is not None:
+            # Python shows no traceback for an exit.
+            unnoticed = isinstance(error, SystemExit) and self._has_uncommitted_changes()
             self._life.leave(error, self._finish)
+            if unnoticed:
+                text = f"the program failed, so {self.path!r} is rolled back to its last flush()"
+                warnings.warn(text, RuntimeWarning, stacklevel=1)
+            return False
+        try:
+            self.close()
+        except DamagedError as damage:
+            if damage.errno != errno.ENOENT:  # A scratch file may well have been removed.
+                raise
+            return False
+        return True
 
     def _finish(self) -> bool:
         """Collective: the last writes. Returns whether the file has any data."""
-        if self._last_work is not None:
+        if self._life.last_work is not None:
             with self._collective("close: the last work"):
-                self._last_work()
+                self._life.last_work()
 
         def is_short() -> list[int]:
             self._life.require_whole()
-            return [self._team.rank == 0 and self._handle.size() < self._eoa]
+            return [self._team.rank == 0 and self._life.handle.size() < self._eoa]
 
         with self._life.noting():
             (short,) = self._team.largest_of("close: the size", is_short)
         if short:
             with self._collective("close: growing"):
-                self._handle.truncate(self._eoa)
+                self._life.handle.truncate(self._eoa)
         if self.staged:
             with self._collective("commit: syncing"):
-                self._handle.flush(True)
+                self._life.handle.flush(True)
         return self._eoa > 0
 
 

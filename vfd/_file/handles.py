@@ -7,9 +7,28 @@ from contextlib import contextmanager
 
 from vfd._driver.driver import Driver, OpenRequest
 from vfd._driver.forwarding import TakingTurns, give_up, hears_the_outcome
-from vfd._driver.handle import Handle
+from vfd._driver.handle import Context, Handle
 from vfd._errors import logged
 from vfd._ranks.team import Team
+
+
+class _Closed(Handle):
+    """What a file has in place of its handle once that is closed."""
+
+    def read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        return self.size()
+
+    def write(self, addr: int, data: memoryview, context: Context) -> int:
+        return self.size()
+
+    def truncate(self, size: int) -> None:
+        self.size()
+
+    def size(self) -> int:
+        raise ValueError("the file is closed")
+
+
+CLOSED = _Closed()
 
 
 def open_handle(driver: Driver, request: OpenRequest, team: Team) -> Handle:

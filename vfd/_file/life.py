@@ -29,6 +29,8 @@ Invariants
 5. The storage is released exactly once, whatever fails on the way.
 6. A rank that is leaving raises its own exception, and waits for the others for a limited time.
    If they are later than that, it goes on from LEAVING on a background thread, or at exit.
+7. In a forked child, every way to end goes straight to CLOSED, and releases nothing (`fork.py`).
+8. An atomic file is changed, committed or ended by one call at a time, through `turn`.
 """
 
 from __future__ import annotations
@@ -36,14 +38,19 @@ from __future__ import annotations
 import errno
 import io
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from vfd._errors import MismatchError, logged
+from vfd._file.extent import Extent
 from vfd._file.storage import Storage
 from vfd._ranks import exit as _exit
+from vfd._ranks import fork
 from vfd._ranks.ballot import Tally
+
+# A child keeps what it has inherited, since dropping a handle may write or remove something.
+_inherited: list[Storage] = []
 
 
 class State(IntEnum):
@@ -63,22 +70,41 @@ class Life:
     """
 
     def __init__(self, storage: Storage) -> None:
-        self.storage, self._team = storage, storage.team
+        self.use(storage)
+        self._team = storage.team
         self._path, self._writable = storage.intent.path, storage.intent.mode != "r"
         self._atomic = storage.intent.staged or bool(storage.intent.journal)
         self.state = State.OPEN
         # What follows from the state, kept at hand for the quickest calls.
         self.can_read, self.can_write = True, self._writable
         self.failed_write: BaseException | None = None
-        self._agreed = True
+        self._agreed, self.inherited = True, False
+        self.turn = fork.Turn() if self._writable and self._atomic else None
+        self.last_work: Callable[[], None] | None = None
+        self.closer: Callable[[BaseException | None], None] | None = None
+        lands = storage.driver.capabilities.parallel or storage.handle.serves_forks
+        self.lets_children_write = self._writable and not self._atomic and lands
+        if self._writable or self._team.comm is not None:  # Any other is the child's own copy.
+            fork.watch(self)
         if self._team.comm is not None:
             self._team.on_mismatch, self._team.on_breakup = self._diverge, self._break_up
+
+    def use(self, storage: Storage) -> None:
+        self.storage, self.handle = storage, storage.handle
+        self.extent = Extent(storage.handle, storage.size, reader=storage.intent.mode == "r")
+
+    def inherit(self) -> None:
+        if not self.inherited and self.state is not State.CLOSED:
+            self.inherited = True
+            _inherited.append(self.storage)
+            self._become(self.state)
 
     def _become(self, state: State) -> None:
         self.state = max(self.state, state)
         usable = self.state in (State.OPEN, State.SPOILED, State.FINISHING)
-        self.can_read, self.can_write = usable, usable and self._writable
+        self.can_read, self.can_write = usable, usable and self._writable and not self.inherited
         if self.state is State.CLOSED:
+            self.lets_children_write, self.last_work, self.closer = False, None, None
             _exit.unregister(self)
 
     @property
@@ -98,13 +124,24 @@ class Life:
             raise ValueError(f"{self._path!r} is closed")
         if not self._agreed:
             raise MismatchError(f"the ranks differed on {self._path!r}; it can only be closed")
-        raise io.UnsupportedOperation(f"{self._path!r} is open for reading only; use mode r+")
+        if not self._writable:
+            raise io.UnsupportedOperation(f"{self._path!r} is open for reading only; use mode r+")
+        allowed = "write to allocated space" if self.lets_children_write else "read it"
+        raise io.UnsupportedOperation(
+            f"{self._path!r} was opened by another process, and a forked child may only {allowed}"
+        )
+
+    def admit_a_child(self) -> None:
+        """For a write of bytes, where `can_write` is false."""
+        if not (self.can_read and self.lets_children_write):
+            self.refuse()
+        fork.before_writing_an_inherited_file()
 
     def note(self, error: BaseException, *, writing: bool = False) -> None:
         """Every failed call comes here: the error gets the file's name, and may spoil the file."""
         if isinstance(error, OSError) and error.errno in errno.errorcode and not error.filename:
             error.filename = self._path
-        if writing and self._atomic and self.failed_write is None:
+        if writing and self._atomic and self.failed_write is None and self.can_write:
             self.failed_write = error
             self._become(State.SPOILED)
 
@@ -130,10 +167,29 @@ class Life:
 
     # The ways to end
 
+    @contextmanager
+    def between_calls(self) -> Iterator[None]:
+        """Wait for another thread's write. A signal handler that has interrupted one is refused."""
+        with self.turn.lock if self.turn else nullcontext():
+            if self.turn:
+                self.turn.require_free()
+            yield
+
+    def in_turn(self, call: Callable[..., Any], /, *arguments: Any) -> None:
+        self.turn.run(call, *arguments) if self.turn else call(*arguments)
+
+    def _has_nothing_to_end(self) -> bool:
+        if self.inherited:
+            self._become(State.CLOSED)
+        return self.ending
+
     def close(self, finish: Callable[[], bool], *, publish: bool = False) -> None:
         """Collective. `publish` is for a staged file, which is otherwise dropped."""
-        if self.ending:
-            return
+        with self.between_calls():
+            if not self._has_nothing_to_end():
+                self._close(finish, publish)
+
+    def _close(self, finish: Callable[[], bool], publish: bool) -> None:
         keep = self._writable and (publish or (self._agreed and not self.storage.intent.staged))
         with self._releasing_on_failure():
             name, error = "commit" if publish else "close", self.failed_write if keep else None
@@ -145,14 +201,18 @@ class Life:
 
     def abort(self) -> None:
         """Collective: release the file as it is, or drop it if it is atomic."""
-        if not self.ending:
-            self._diverge()
-            self.close(lambda: False)
+        with self.between_calls():
+            if not self._has_nothing_to_end():
+                self._diverge()
+                self._close(lambda: False, publish=False)
 
     def leave(self, error: BaseException, finish: Callable[[], bool]) -> None:
         """Close because of this rank's exception, which must be the one that its caller sees."""
-        if self.ending:
-            return
+        with self.between_calls():
+            if not self._has_nothing_to_end():
+                self._leave(error, finish)
+
+    def _leave(self, error: BaseException, finish: Callable[[], bool]) -> None:
         if self._team.size > 1:
             ballot = self._team.announce_leaving()
             self._become(State.LEAVING)
@@ -215,4 +275,5 @@ class Life:
             with self.noting():
                 self.storage.release(keep=keep, has_data=has_data)
         finally:
+            self.use(self.storage.emptied())
             self._team.free()

@@ -1,9 +1,14 @@
-"""The writer's `flock` on a path.
+"""The writer's lock on a file, and on its journal.
 
-On some systems (NFS, SMB, macOS) a `flock` also counts as a lock on every byte. MPI-IO's own
-byte-range locks would wait for it for ever, and SMB refuses I/O through any other descriptor. So
-each lock is tried out once it is taken. If it is in the way, it moves to an empty file beside the
-data, `.NAME.vfd-lock`, which every writer looks for first.
+The file is locked by `flock`, which stock HDF5 honours too. On some systems (NFS, SMB, macOS) that
+also counts as a lock on every byte. MPI-IO's own byte-range locks would wait for it for ever, and
+SMB refuses I/O through any other descriptor. So each lock is tried out once it is taken. If it is
+in the way, it moves to an empty file beside the data, `.NAME.vfd-lock`, which every writer looks
+for first.
+
+On other systems (GPFS, Lustre with `localflock`) only byte-range locks reach other nodes. A journal
+must be known to be in use everywhere, so it has both kinds. Each rank locks one byte of it, far
+beyond any that is read or written.
 """
 
 from __future__ import annotations
@@ -11,12 +16,19 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import struct
 from contextlib import suppress
 
-from vfd._file.paths import beside, resolved
+from vfd._file.paths import beside, resolved, sync
+from vfd._file.permissions import copy_permissions
+from vfd._ranks import fork
 
 # What file systems without locks answer. 524 is the kernel's own ENOTSUPP, from Lustre.
 _NO_LOCKS = {errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524}
+# Linux has byte-range locks that belong to a descriptor. The older kind belongs to the process,
+# and is lost as soon as that closes any descriptor of the file.
+_HAS_BYTE_LOCKS = hasattr(fcntl, "F_OFD_SETLK")
+_BYTE_LOCK, _FAR = struct.Struct("hhqqi4x"), 1 << 60
 
 
 class Lock:
@@ -39,19 +51,25 @@ class Lock:
 
     def _lock_aside(self, mode: str) -> bool:
         try:
-            self._aside_fd, _, held = _locked(self._aside, mode, self.path, wanted=True)
-        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            self._aside_fd, created, held = _locked(self._aside, mode, self.path, wanted=True)
+        except (FileNotFoundError, NotADirectoryError):
             return False
+        except PermissionError:
+            with suppress(FileNotFoundError, PermissionError):
+                require_unused(self._aside, self.path)
+            return False
+        if created:
+            copy_permissions(self.path, [self._aside], also=0o600)
         return held
 
     def is_at(self, path: str) -> bool:
         return is_at(self._fd, path)
 
     def sync(self) -> None:
-        os.fsync(self._fd)
+        sync(self._fd)
 
     def release(self) -> None:
-        if self._aside_fd >= 0:
+        if self._aside_fd >= 0 and is_at(self._aside_fd, self._aside):
             with suppress(OSError):
                 os.unlink(self._aside)
         fds, self._fd, self._aside_fd = (self._fd, self._aside_fd), -1, -1
@@ -61,43 +79,86 @@ class Lock:
                 os.close(fd)
 
 
-def lock_if_harmless(fd: int, path: str, shown: str) -> bool:
-    """Lock an open file, unless that would block I/O on it. Raises if another has it locked."""
+def lock_log(fd: int, path: str, shown: str) -> bool:
+    """For rank 0 of a writer, or a recovery. Raises if it is in use, and is False with no locks."""
+    if _has_locked_bytes(fd):
+        raise _in_use(shown)
+    fork.keep_from_children(fd)
     held = _flock(fd, shown, "r+")
-    if held and _blocks_byte_ranges(path):
-        unlock(fd)
-        return False
-    return held
+    if held and _HAS_BYTE_LOCKS and _blocks_byte_ranges(path):
+        fcntl.flock(fd, fcntl.LOCK_UN)
+        held = False
+    return lock_lane(fd, 0, shown) or held
+
+
+def lock_lane(fd: int, lane: int, shown: str) -> bool:
+    """A journal is in use for as long as any rank of its writer lives."""
+    fork.keep_from_children(fd)
+    try:
+        return _ask_for_bytes(fd, "F_OFD_SETLK", fcntl.F_WRLCK, _FAR + lane, 1) is not None
+    except (BlockingIOError, PermissionError):
+        raise _in_use(shown) from None
 
 
 def is_locked(fd: int) -> bool:
-    """Whether another descriptor holds an exclusive lock on the file."""
+    """Whether another descriptor holds either kind of lock. This one may be for reading only."""
+    if _has_locked_bytes(fd):
+        return True
     try:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return isinstance(error, BlockingIOError)
-    unlock(fd)
+    fcntl.flock(fd, fcntl.LOCK_UN)
     return False
 
 
+def require_unused(path: str, shown: str) -> None:
+    with open(path, "rb", buffering=0) as file:
+        if is_locked(file.fileno()):
+            raise _in_use(shown)
+
+
 def unlock(fd: int) -> None:
+    """A child that has only just been forked would keep the locks through a close."""
+    fork.forget(fd)
     with suppress(OSError):
-        fcntl.flock(fd, fcntl.LOCK_UN)  # A forked child would keep the lock through a close.
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    with suppress(OSError):
+        _ask_for_bytes(fd, "F_OFD_SETLK", fcntl.F_UNLCK, _FAR, 0)
+
+
+def _has_locked_bytes(fd: int) -> bool:
+    return _ask_for_bytes(fd, "F_OFD_GETLK", fcntl.F_RDLCK, _FAR, 0) not in (None, fcntl.F_UNLCK)
+
+
+def _ask_for_bytes(fd: int, command: str, kind: int, start: int, count: int) -> int | None:
+    """Returns the kind of lock in the answer, or None where there are no such locks."""
+    if not _HAS_BYTE_LOCKS:
+        return None
+    try:
+        answer = fcntl.fcntl(fd, getattr(fcntl, command), _BYTE_LOCK.pack(kind, 0, start, count, 0))
+    except OSError as error:
+        if error.errno in _NO_LOCKS or error.errno == errno.EINVAL:
+            return None
+        raise
+    return int(_BYTE_LOCK.unpack(answer)[0])
 
 
 def _locked(path: str, mode: str, shown: str, *, wanted: bool) -> tuple[int, bool, bool]:
     """Returns a descriptor, whether the file was created, and whether it is locked."""
     while True:
         fd, created = _open(path, mode)
+        fork.keep_from_children(fd)
+        found = False
         try:
             held = wanted and _flock(fd, shown, mode)
             # Its last holder may have replaced or removed it just before letting go.
-            if is_at(fd, path):
+            if found := is_at(fd, path):
                 return fd, created, held
-        except BaseException:
-            os.close(fd)
-            raise
-        os.close(fd)
+        finally:
+            if not found:
+                fork.forget(fd)
+                os.close(fd)
 
 
 def is_at(fd: int, path: str) -> bool:
@@ -118,12 +179,16 @@ def _open(path: str, mode: str) -> tuple[int, bool]:
         return os.open(path, os.O_RDWR | os.O_CREAT, 0o666), False
 
 
+def _in_use(path: str) -> BlockingIOError:
+    text = "another writer, or a stock h5py reader, has this file open; close it there first"
+    return BlockingIOError(errno.EAGAIN, text, path)
+
+
 def _flock(fd: int, path: str, mode: str) -> bool:
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        text = "another writer, or a stock h5py reader, has this file open; close it there first"
-        raise BlockingIOError(errno.EAGAIN, text, path) from None
+        raise _in_use(path) from None
     except OSError as error:
         # NFS locks only what is open for writing.
         if error.errno in _NO_LOCKS or (mode, error.errno) == ("r", errno.EBADF):

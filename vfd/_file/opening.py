@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -16,12 +17,14 @@ from vfd._errors import OptionError
 from vfd._file.choosing import Intent, Journal, chosen
 from vfd._file.file import File
 from vfd._file.journal.log import discard as discard_log
-from vfd._file.journal.log import require_no_writer
+from vfd._file.journal.log import require_disposable
 from vfd._file.lock import Lock
-from vfd._file.paths import resolved
+from vfd._file.paths import as_path, resolved
+from vfd._file.permissions import require_removable
 from vfd._file.reservation import sweep
 from vfd._file.staging import clear_remains
 from vfd._file.storage import attach, recover_if_needed
+from vfd._file.version import Version
 from vfd._ranks.owned import OwnedTeam, together
 from vfd._ranks.team import Team
 
@@ -42,6 +45,7 @@ def open(
     staged: bool = False,
     locking: bool = True,
     journal: Journal = False,
+    version: Hashable | None = None,
 ) -> File:
     """Open a file, and return it as a `File`.
 
@@ -65,6 +69,8 @@ def open(
         back to the last one. With "sync" that also holds through a loss of power. For a reader:
         see one commit, even of a writer that starts later. A journal that is there is used by a
         reader, and rolled back by a writer, whatever is given here.
+    version : optional
+        For a reader: another reader's `File.version`, whose state this one is to show.
 
     Raises
     ------
@@ -75,7 +81,8 @@ def open(
     OptionError
         If an argument is bad, or asks for more than the driver can do.
     DamagedError
-        If the stored files are incomplete or contradict each other, or their journal.
+        If the stored files are incomplete or contradict each other, or their journal. With errno
+        `ESTALE`, if the state that `version` names is gone.
 
     Examples
     --------
@@ -86,13 +93,17 @@ def open(
     try:
         try:
             intent = _checked(path, mode, driver, staged, locking, journal)
+            if version is not None:
+                if mode != "r" or not isinstance(version, Version):
+                    raise OptionError("version is for mode r, and takes a reader's File.version")
+                intent = replace(intent, version=version)
         except Exception as error:
             team.meet("open", error=error)
             raise
         if team.size > 1:
             core = core_of(intent.driver)
             where = os.path.abspath(intent.path), intent.mode, core and core.name
-            team.same("open", (*where, intent.staged, intent.journal))
+            team.same("open", (*where, intent.staged, intent.journal, intent.version))
         if intent.mode == "a":
             with suppress(FileNotFoundError):
                 return File(attach(replace(intent, mode="r+"), team))
@@ -106,7 +117,7 @@ def open(
 def _checked(
     path: Path, mode: str, driver: Driver | str | None, staged: bool, locking: bool, journal: object
 ) -> Intent:
-    name, given = os.fsdecode(path), named(driver)
+    name, given = as_path(path), named(driver)
     core_of(given)  # A wrapper's inner driver may be misspelt.
     if mode not in _MODES:
         raise OptionError(f"invalid mode {mode!r}; use one of {', '.join(_MODES)}")
@@ -157,7 +168,7 @@ def recover(
     team = OwnedTeam(comm)
     try:
         with team.step("recover"):
-            intent = Intent(os.fsdecode(path), "r+", named(driver))
+            intent = Intent(as_path(path), "r+", named(driver))
         team.same("recover", os.path.abspath(intent.path))
         return recover_if_needed(intent, team)
     finally:
@@ -182,7 +193,7 @@ def access(
         With the fields `exists`, `readable` and `writable`.
     """
     with together(comm) as team:
-        return team.from_first("access", lambda: driver_of(path, driver).access(os.fsdecode(path)))
+        return team.from_first("access", lambda: driver_of(path, driver).access(as_path(path)))
 
 
 def delete(
@@ -205,15 +216,13 @@ def delete(
         If a writer has it open.
     """
     with together(comm) as team:
-        left = team.from_first(
-            "delete", lambda: _delete(os.fsdecode(path), driver_of(path, driver))
-        )
+        left = team.from_first("delete", lambda: _delete(as_path(path), driver_of(path, driver)))
         sweep(team, left)
 
 
 def driver_of(path: Path, driver: Driver | str | None) -> Driver:
     """The driver that would read `path` in one process."""
-    return chosen(os.fsdecode(path), named(driver), Team(), existing=True)
+    return chosen(as_path(path), named(driver), Team(), existing=True)
 
 
 def _delete(path: str, driver: Driver) -> list[Sweeper]:
@@ -227,7 +236,8 @@ def _delete(path: str, driver: Driver) -> list[Sweeper]:
             driver.delete(path)
             return sweepers
         if local is not None:
-            require_no_writer(resolved(local))
+            require_disposable(resolved(local))
+            require_removable(local)
         owners = [owner for owner in claims.claims(path, driver) if owner in chain(driver)]
         wrappers = [owner for owner in owners if isinstance(owner, Wrapper)]
         sides = [file for wrapper in wrappers for file in claims.side_files(wrapper, path)]

@@ -1,14 +1,39 @@
 """The names of the framework's own files, and what a file system may be unable to do."""
 
 import errno
+import fcntl
 import os
-import stat
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 # What a file system answers when it lacks a feature. 524 is the kernel's own ENOTSUPP.
 UNSUPPORTED = {errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL, errno.EPERM, 524}
+
+# The second form is for a password that has a slash in it.
+_USER = re.compile(r"(?<=://)([^/:\[\s]*:(?!\d*/)\S*|[^/\s]*)@")
+_QUERY = re.compile(r"(://[^?\s]*)\?\S+")
+
+
+def redacted(text: str) -> str:
+    """Return the text without the user, password and query of any URL in it."""
+    return _QUERY.sub(r"\1?***", _USER.sub("***@", text))
+
+
+class Url(str):
+    """A path that may hold credentials. Messages quote a path by its repr, which hides them."""
+
+    def __repr__(self) -> str:
+        return repr(redacted(self))
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (self[:],)
+
+
+def as_path(path: str | bytes | os.PathLike[str] | os.PathLike[bytes]) -> str:
+    name = os.fsdecode(path)
+    return Url(name) if "://" in name else name
 
 
 def beside(target: str, suffix: str, *, hidden: bool = True) -> str:
@@ -36,23 +61,20 @@ def if_supported() -> Iterator[None]:
             raise
 
 
+def sync(fd: int) -> None:
+    """Wait until an open file is stable. On macOS, `os.fsync` leaves it in the drive's cache."""
+    if command := getattr(fcntl, "F_FULLFSYNC", None):
+        with if_supported():
+            fcntl.fcntl(fd, command)
+            return
+    os.fsync(fd)
+
+
 def sync_folder(folder: str) -> None:
     """Make the names in a folder stable, where that is possible."""
     with if_supported(), suppress(PermissionError):  # A folder may be writable but not readable.
         fd = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(fd)
+            sync(fd)
         finally:
             os.close(fd)
-
-
-def copy_permissions(source: str, files: list[str], also: int = 0) -> None:
-    """Give files the owner and the permissions of `source`, if that exists."""
-    with suppress(FileNotFoundError):
-        old = os.stat(source)
-        for file in files:
-            for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-                with suppress(OSError):  # Giving a file away takes privileges.
-                    os.chown(file, *owner)
-            with if_supported():
-                os.chmod(file, stat.S_IMODE(old.st_mode) | also)

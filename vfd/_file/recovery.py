@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,6 +17,7 @@ from vfd._file.journal.log import Log
 from vfd._file.journal.undo import require_sound, roll_back
 from vfd._file.journal.view import is_about
 from vfd._file.reservation import Reservation
+from vfd._file.version import restamp
 from vfd._ranks.owned import OwnedTeam
 
 
@@ -27,9 +29,13 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
 
     def read_the_log() -> tuple[int, int]:
         nonlocal log, plan
+        if team.rank == 0:
+            logs.require_disposable(file)
         if team.rank == 0 and (log := Log.open(file, "r+")):
             cleanup.callback(log.close)
             log.claim()
+            if not log.is_in_place():  # Its writer ended, or went on to another, just now.
+                raise BlockingIOError(errno.EAGAIN, "another writer was using the file", file)
             if is_about(log, status := log.status(), os.stat(file)):
                 plan = log, status, survey(log, status)
                 require_sound(*plan)
@@ -53,7 +59,7 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
                 roll_back(handle, team, plan, sync=True)
         with team.step("recovery: removing the log"):
             if log and plan:
-                logs.retire(log, changed=True)
+                logs.retire(log, restamp(file, max(log.header.stamp, os.stat(file).st_mtime_ns)))
             elif log:
                 os.unlink(log.path)
     return bool(found)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from vfd._driver import claims
 from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Driver
-from vfd._driver.wrapper import local_file
+from vfd._driver.wrapper import Wrapper, local_file
 from vfd._errors import logged
 from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
 from vfd._file.paths import resolved
-from vfd._file.staging import Stage, clear_remains
+from vfd._file.staging import Spared, Stage, clear_remains, share_permissions
 from vfd._ranks.team import Team
 
 T = TypeVar("T")
@@ -36,12 +37,16 @@ class Reservation:
         self._team, self._driver = team, driver
         self._lock: Lock | None = None
         self._stage: Stage | None = None
+        self._spared: Spared | None = None
+        self._is_unsettled = False
+        self._local: str | None = None
         self._sweepers: list[Sweeper] = []
 
     def take(self, path: str, mode: str, *, staged: bool, locking: bool) -> Grant:
-        return self._with_sweeping(
-            "open: the lock", lambda: self._take(path, mode, staged, locking)
+        grant, self._is_unsettled = self._with_sweeping(
+            "open: the lock", lambda: (self._take(path, mode, staged, locking), bool(self._spared))
         )
+        return grant
 
     def _take(self, path: str, mode: str, staged: bool, locking: bool) -> Grant:
         driver = self._driver
@@ -58,20 +63,47 @@ class Reservation:
         if staged:
             stage = self._stage = Stage(local, mode, driver, self._sweepers, locking=locking)
             return Grant(stage.path, "w", stage.locked, stage.target)
+        self._local = local
         if locking:
             self._lock = Lock(local, mode)
         self._sweepers += clear_remains(local, driver, locking=locking)
         if mode == "w" or (mode == "x" and (self._lock or not os.path.lexists(local))):
             discard_log(resolved(local))
         if mode == "w" and not (self._lock and self._lock.created):
-            self._sweepers += claims.clear(local, driver)
-            if self._lock and not self._lock.is_at(local):
-                self._lock.release()
-                self._lock = Lock(local, mode)
+            self._make_way(local, locking)
         if self._lock is None:
             return Grant(path, mode)
         # Taking the lock has made the file, and has made the check that x asks for.
         return Grant(path, "w" if mode == "x" else mode, self._lock.held)
+
+    def _make_way(self, local: str, locking: bool) -> None:
+        """For mode w, on a file that exists."""
+        driver, owners = self._driver, claims.claims(local, self._driver)
+        if not owners:  # A driver may still keep files for a stub that this data has replaced.
+            self._sweepers += claims.clear(local, driver)
+        if Spared.suits(local, driver, owners):
+            with suppress(OSError):  # The folder may be read-only, or have no hard links.
+                self._spared = Spared(local, driver, owners, locking=locking)
+                return
+        if owners:
+            self._sweepers += claims.clear(local, driver)
+        if self._lock and not self._lock.is_at(local):
+            self._lock.release()
+            self._lock = Lock(local, "w")
+
+    def settle(self) -> None:
+        """The open can no longer be refused."""
+
+        def drop_the_old_file() -> None:
+            if self._spared:
+                self._sweepers += self._spared.drop()
+
+        if self._is_unsettled:
+            self._is_unsettled = False
+            self._with_sweeping("open: removing the old file", drop_the_old_file)
+        if self._local and isinstance(self._driver, Wrapper):
+            with logged(f"setting the permissions of the files beside {self._local!r}"):
+                share_permissions(self._driver, self._local)
 
     def publish(self, *, has_data: bool, sync: bool = True, has_new_log: bool = False) -> None:
         """Put the staged file in its place. The lock goes with it."""
@@ -91,10 +123,12 @@ class Reservation:
             self._stage.discard()
 
     def undo(self) -> None:
-        """After a failed open, leave no file that was made only to be locked."""
+        """After a failed open, put back the old file, and leave none that was made to be locked."""
 
         def remove() -> None:
             self._discard()
+            if self._spared and self._is_unsettled:
+                self._sweepers += self._spared.put_back()
             lock = self._lock
             if lock and lock.created and lock.is_at(lock.path):
                 with logged(f"clearing {lock.path!r} after a failed open"):
@@ -119,6 +153,9 @@ class Reservation:
 
     def _unlock(self) -> None:
         held, self._lock, self._stage = self._lock or self._stage, None, None
+        spared, self._spared = self._spared, None
+        if spared:
+            spared.lock.release()
         if held:
             held.release()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import stat
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from vfd._driver import claims
 from vfd._driver.claims import Sweeper
@@ -13,8 +13,11 @@ from vfd._driver.driver import Driver
 from vfd._driver.wrapper import Wrapper, chain, core_of
 from vfd._errors import OptionError, logged
 from vfd._file.journal.log import discard as discard_log
+from vfd._file.journal.log import require_disposable
 from vfd._file.lock import Lock
-from vfd._file.paths import UNSUPPORTED, beside, copy_permissions, resolved, sync_folder
+from vfd._file.paths import UNSUPPORTED, beside, resolved, sync_folder
+from vfd._file.permissions import copy_permissions, require_removable
+from vfd._file.version import restamp
 
 
 class Stage:
@@ -36,6 +39,8 @@ class Stage:
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), path)
         self._old = self._lock_target()
         try:
+            require_disposable(self.target)
+            require_removable(self.target)
             sweepers += clear_remains(self.target, driver, locking=locking)
             self._new = Lock(self.path, "x", wanted=locking)
         except BaseException as error:
@@ -75,6 +80,9 @@ class Stage:
             )
         copy_permissions(self.target, files + sides)
         folder = os.path.dirname(self.target)
+        if not has_new_log:  # A log has noted the stamp already.
+            with suppress(OSError):  # The file before the old one may have had this inode.
+                restamp(self.path, os.stat(self.target).st_mtime_ns, patient=False)
         if sync:
             self._new.sync()
             for other in {os.path.dirname(file) for file in files if file != self.path}:
@@ -82,7 +90,7 @@ class Stage:
         if not has_new_log:
             discard_log(self.target)
         old = self._replace() if self._replaces else self._create()
-        placed = [self._place(side) for side in sides]
+        placed = [_rename_side(side, self.path, self.target) for side in sides]
         if sync:
             sync_folder(folder)
         if old:
@@ -106,12 +114,7 @@ class Stage:
         """Returns the old file's other files, which are still to be removed."""
         self._old = self._old or self._lock_target()
         owners = claims.claims(self.target, self._driver) if self._old else []
-        others: list[str] = []
-        for owner in owners:
-            # A damaged set must not keep its replacement out.
-            with logged(f"listing the old files of {self.target!r}"):
-                others += claims.companions(owner, self.target)
-        sweepers = claims.sweepers(owners, self.target)
+        others, sweepers = _companions(owners, self.target), claims.sweepers(owners, self.target)
         if others:
             # If we die after the rename, this link leads the next writer to the old files.
             with suppress(OSError):
@@ -119,13 +122,6 @@ class Stage:
         os.replace(self.path, self.target)
         self._sweepers += sweepers
         return others
-
-    def _place(self, side: str) -> str:
-        """Give a wrapper's side file the name that goes with the target."""
-        folder, name = os.path.split(side)
-        name = name.replace(os.path.basename(self.path), os.path.basename(self.target))
-        os.replace(side, placed := os.path.join(folder, name))
-        return placed
 
     def discard(self) -> None:
         """Remove the temporary, unless it was published."""
@@ -138,6 +134,77 @@ class Stage:
         finally:
             if self._old:
                 self._old.release()
+
+
+class Spared:
+    """An old file that mode w has set aside, so that an open which is refused can put it back.
+
+    An empty file takes its place. Rank 0 has this.
+    """
+
+    def __init__(self, path: str, driver: Driver, owners: list[Driver], *, locking: bool) -> None:
+        target = self._target = os.path.realpath(path)
+        self._driver, self._old, new = driver, beside(target, "old"), beside(target, "new")
+        self._sweepers = claims.sweepers(owners, target)
+        self._others = _companions([d for d in owners if not isinstance(d, Wrapper)], target)
+        sides = _companions([d for d in owners if isinstance(d, Wrapper)], target)
+        with ExitStack() as undo:
+            os.link(target, self._old)
+            undo.callback(claims.remove, [self._old, new])
+            self.lock = Lock(new, "x", wanted=locking)
+            undo.callback(self.lock.release)
+            copy_permissions(target, [new])
+            os.replace(new, target)
+            undo.pop_all()
+        self._sides = [_rename_side(side, target, self._old) for side in sides]
+
+    @staticmethod
+    def suits(path: str, driver: Driver, owners: list[Driver]) -> bool:
+        """Whether it is needed, and the file would stay the same to its other users.
+
+        A bare driver refuses in `check`, so it needs this only in place of another driver's files.
+        """
+        core = core_of(driver) or driver
+        is_bare = core is driver and all(type(owner) is type(core) for owner in owners)
+        if is_bare or not core.capabilities.staged or not os.path.isfile(path):
+            return False
+        info = os.stat(path)
+        return bool(info.st_size) and info.st_nlink == 1 and os.geteuid() in (0, info.st_uid)
+
+    def drop(self) -> list[Sweeper]:
+        claims.remove([self._old, *self._others, *self._sides])
+        return self._sweepers
+
+    def put_back(self) -> list[Sweeper]:
+        sweepers = []
+        with logged(f"clearing {self._target!r} after a failed open"):
+            sweepers = claims.clear(self._target, self._driver)
+        for side in self._sides:
+            _rename_side(side, self._old, self._target)
+        os.replace(self._old, self._target)
+        return sweepers
+
+
+def _companions(owners: list[Driver], path: str) -> list[str]:
+    others: list[str] = []
+    for owner in owners:
+        with logged(f"listing the old files of {path!r}"):  # Damage must not keep a new file out.
+            others += claims.companions(owner, path)
+    return others
+
+
+def _rename_side(side: str, old: str, new: str) -> str:
+    """Give a wrapper's side file the name that goes with another path."""
+    folder, name = os.path.split(side)
+    renamed = os.path.join(folder, name.replace(os.path.basename(old), os.path.basename(new)))
+    os.replace(side, renamed)
+    return renamed
+
+
+def share_permissions(driver: Driver, path: str) -> None:
+    """Give the wrappers' side files the permissions of the file that they go with."""
+    if sides := _side_files(driver, path):
+        copy_permissions(path, sides)
 
 
 def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
@@ -155,7 +222,7 @@ def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
 
 
 def _side_files(driver: Driver, temporary: str) -> list[str]:
-    """The files that the wrappers have named after the temporary."""
+    """The files that the wrappers have named after this one."""
     wrappers = [layer for layer in chain(driver) if isinstance(layer, Wrapper)]
     found = [file for wrapper in wrappers for file in claims.side_files(wrapper, temporary)]
     return [file for file in found if os.path.basename(temporary) in os.path.basename(file)]

@@ -13,13 +13,14 @@ from vfd._driver.handle import Handle
 from vfd._driver.wrapper import local_file
 from vfd._errors import Error, logged
 from vfd._file.choosing import Intent, cannot_stage, chosen, require_capabilities
-from vfd._file.handles import close_handle, drop_handle, open_handle
+from vfd._file.handles import CLOSED, close_handle, drop_handle, open_handle
 from vfd._file.journal.log import log_path, remove_draft
 from vfd._file.journal.reader import JournalReader
 from vfd._file.journal.writer import JournalWriter, Replacement
 from vfd._file.paths import resolved
 from vfd._file.recovery import recover
 from vfd._file.reservation import Reservation
+from vfd._file.version import Version, gone, restamp
 from vfd._ranks.owned import OwnedTeam
 from vfd._ranks.team import Team
 
@@ -33,11 +34,15 @@ class Storage:
     driver: Driver
     handle: Handle
     reservation: Reservation
-    size: int  # When it was opened.
+    version: Version  # A writer's is the one that it found, and in the end the one that it left.
     has_stage: bool = False
-    # For a reader: the path from any working directory, and the file's inode and time on rank 0.
-    anchored: str = ""
-    version: tuple[int, int] = (0, 0)
+    anchored: str = ""  # The path from any working directory.
+    file: str | None = None  # The driver's local file.
+    stamp: int | None = None  # The first, for rank 0 of a writer that has no stage or journal.
+
+    @property
+    def size(self) -> int:
+        return self.version.size
 
     def release(self, *, keep: bool, has_data: bool = False) -> None:
         """Collective: close the handle and unlock. `keep` says that the file is complete."""
@@ -46,9 +51,22 @@ class Storage:
                 afterwards.callback(self.reservation.release)
             if self.has_stage:
                 afterwards.callback(self.reservation.discard)
+            if self.file and self.intent.mode != "r" and self.team.rank == 0:
+                afterwards.callback(self._note_what_is_left, self.file)
             close_handle(self.handle, self.intent.mode, self.team, keep=keep)
             if keep and self.intent.staged:
                 self.reservation.publish(has_data=has_data)
+
+    def _note_what_is_left(self, file: str) -> None:
+        if self.stamp is not None:
+            _leave_a_stamp(file, self.stamp)
+        with suppress(OSError):
+            info = os.stat(file)
+            self.version = Version(info.st_ino, 0, info.st_mtime_ns, self.size)
+
+    def emptied(self) -> Storage:
+        """Once it is released: without the handle, and whatever memory that holds."""
+        return replace(self, handle=CLOSED)
 
     def release_alone(self) -> None:
         """For ranks that can no longer meet. A journal is left for the next writer to roll back."""
@@ -59,14 +77,23 @@ class Storage:
     def refreshed(self) -> tuple[Storage, bool]:
         """Collective, for a reader: the storage as it is now, and whether that differs."""
         if isinstance(self.handle, JournalReader) and (moved := self.handle.refresh()) is not None:
-            return replace(self, size=self.handle.size()), moved
+            return replace(self, version=self.handle.version), moved
         journal = isinstance(self.handle, JournalReader)
-        new = attach(replace(self.intent, path=self.anchored, journal=journal), self.team)
-        differs = journal or (new.version, new.size) != (self.version, self.size)
+        intent = replace(self.intent, path=self.anchored, journal=journal, version=None)
+        new = attach(intent, self.team)
+        differs = journal or new.version != self.version
         (moved_on_any,) = self.team.largest("refresh: whether it changed", differs)
         with logged(f"closing the old {self.intent.path!r}"):
             self.release(keep=False)
         return replace(new, intent=self.intent), bool(moved_on_any)
+
+
+def _leave_a_stamp(file: str, earlier: int) -> int:
+    """A device, or a file that has been removed, gets none."""
+    with logged(f"setting the time of {file!r}"):
+        if os.path.isfile(file):
+            return restamp(file, earlier, patient=False)
+    return earlier
 
 
 def attach(intent: Intent, team: OwnedTeam) -> Storage:
@@ -75,12 +102,14 @@ def attach(intent: Intent, team: OwnedTeam) -> Storage:
         return _Opening(intent, team).run()
     tries = _MOST_REPLACEMENTS
     while True:
-        opening, tries = _Opening(intent, team), tries - 1
-        try:
-            return opening.run()
-        except OSError:
-            if not (tries and team.largest("open: whether to retry", opening.is_outdated())[0]):
-                raise
+        with ExitStack() as holding:
+            opening, tries = _Opening(intent, team), tries - 1
+            opening.hold(holding)
+            try:
+                return opening.run()
+            except OSError:
+                if not (tries and team.largest("open: whether to retry", opening.is_outdated())[0]):
+                    raise
 
 
 def recover_if_needed(intent: Intent, team: OwnedTeam) -> bool:
@@ -94,19 +123,24 @@ class _Opening:
     def __init__(self, intent: Intent, team: OwnedTeam) -> None:
         self._intent, self._team = intent, team
         self._existing = intent.mode in ("r", "r+")
-        self._version = self._version_now()
         self._handle: Handle | None = None
+        self._inode: int | None = None
 
-    def _version_now(self) -> tuple[int, int]:
-        if self._existing and self._team.rank == 0:
+    def hold(self, until: ExitStack) -> None:
+        """Note which file the path names. While that is open, no other can get its inode."""
+        if self._team.rank == 0:
+            self._inode = 0
             with suppress(OSError):
-                info = os.stat(self._intent.path)
-                return info.st_ino, info.st_mtime_ns
-        return 0, 0
+                fd = os.open(self._intent.path, getattr(os, "O_PATH", os.O_NONBLOCK))
+                until.callback(os.close, fd)
+                self._inode = os.fstat(fd).st_ino
 
     def is_outdated(self) -> bool:
         """Whether the path has come to name another file. Only rank 0 can tell."""
-        return self._version_now()[0] != self._version[0]
+        try:
+            return self._inode is not None and os.stat(self._intent.path).st_ino != self._inode
+        except OSError:
+            return bool(self._inode)
 
     def _choose(self) -> None:
         """Settle the driver, and look at the path. Nothing is touched."""
@@ -168,14 +202,16 @@ class _Opening:
         elif self._found_a_log and intent.mode == "w":
             self._recover_what_is_replaced()
         reservation = self._reservation = Reservation(team, self._driver)
-        staged = intent.staged or self._replaces
+        staged, stamp = intent.staged or self._replaces, None
         try:
             if intent.mode != "r":
                 grant = reservation.take(
                     intent.path, intent.mode, staged=staged, locking=intent.locking
                 )
                 self._request = replace(self._request, **grant._asdict())
-            size = self._open_for_reading() if intent.mode == "r" else self._open_for_writing()
+            version = self._open_for_reading() if intent.mode == "r" else self._open_for_writing()
+            if intent.mode != "r":
+                reservation.settle()
         except Exception:
             if self._handle is not None:
                 drop_handle(self._handle, self._request, team)
@@ -184,29 +220,28 @@ class _Opening:
             raise
         assert self._handle is not None
         anchored = os.path.join(os.getcwd(), intent.path) if self._is_relative else intent.path
-        return Storage(
-            intent,
-            team,
-            self._driver,
-            self._handle,
-            reservation,
-            size,
-            staged,
-            anchored,
-            self._version,
-        )
+        if intent.mode != "r" and not (staged or intent.journal or team.rank) and self._file:
+            stamp = _leave_a_stamp(self._file, version.number) if self._existing else version.number
+        held = self._driver, self._handle, reservation
+        return Storage(intent, team, *held, version, staged, anchored, self._file, stamp)
 
-    def _open_for_reading(self) -> int:
+    def _open_for_reading(self) -> Version:
+        wanted = self._intent.version
         self._handle = open_handle(self._driver, self._request, self._team)
-        if self._file is not None and (self._found_a_log or self._intent.journal):
+        if self._file and (self._found_a_log or self._intent.journal or (wanted and wanted.log)):
             reader = self._handle = JournalReader(self._handle, self._team, self._file)
-            reader.start()
-        return self._measure()
+            reader.start(wanted)
+            self._measure()
+            return reader.version
+        version = self._measure()
+        if wanted not in (None, version):
+            raise gone(self._intent.path)
+        return version
 
-    def _open_for_writing(self) -> int:
+    def _open_for_writing(self) -> Version:
         request, team = self._request, self._team
         self._handle = open_handle(self._driver, request, team)
-        size = self._measure()
+        version = self._measure()
         if self._intent.journal:
             assert self._file is not None
             replacement = self._replacement() if self._replaces else None
@@ -216,8 +251,8 @@ class _Opening:
             )
             self._handle = writer
             if replacement is None:
-                writer.start(size)
-        return size
+                writer.start(version.size)
+        return version
 
     def _replacement(self) -> Replacement:
         driver, team, reservation = self._driver, self._team, self._reservation
@@ -229,17 +264,21 @@ class _Opening:
 
         return Replacement(self._request.path, publish, lambda: open_handle(driver, final, team))
 
-    def _measure(self) -> int:
-        """The file's size, and the checks that only an open handle allows."""
+    def _measure(self) -> Version:
+        """The file's version, and the checks that only an open handle allows."""
+        handle, request = self._handle, self._request
+        assert handle is not None
 
-        def measure() -> list[int]:
-            handle, request = self._handle, self._request
-            assert handle is not None
+        def measure() -> Version:
             if request.staged_for == request.path and not hears_the_outcome(handle):
                 raise cannot_stage(self._driver)
-            if self._team.rank:
-                return [0]
-            size = handle.size()
+            inode = stamp = 0
+            if self._file:
+                with suppress(FileNotFoundError):
+                    info = os.stat(self._file)
+                    inode, stamp = info.st_ino, info.st_mtime_ns
+            tag = handle.content_tag() if request.mode == "r" else None
+            version = Version(inode, 0, stamp, handle.size(), tag=tag)
             if self.is_outdated():
                 text = "the file was replaced while it was being opened"
                 raise OSError(errno.ESTALE, text, request.path)
@@ -247,6 +286,6 @@ class _Opening:
                 raise BlockingIOError(errno.EAGAIN, "another writer has just begun", request.path)
             if request.mode == "r+" and self._file:
                 remove_draft(self._file)
-            return [size]
+            return version
 
-        return self._team.largest_of("open: the size", measure)[0]
+        return self._team.from_first("open: the size", measure)

@@ -14,12 +14,12 @@ from collections.abc import Callable
 from math import inf
 
 from vfd._ranks.mpi import load_mpi, poll
+from vfd._ranks.outcome import uncaught
 
 # How long a failed rank waits for the others, who may be stuck in the program's own barrier.
 GRACE_SECONDS = 10
 
-# Each takes the exception that is ending the program, if any.
-Closer = Callable[[BaseException | None], None]
+Closer = Callable[[], None]
 
 _closers: dict[int, tuple[Callable[[], Closer | None], bool]] = {}
 _awaited: list[Callable[[float], bool]] = []
@@ -92,17 +92,13 @@ def has_threads() -> bool:
     return bool(mpi.Query_thread() == mpi.THREAD_MULTIPLE)
 
 
-def _uncaught() -> BaseException | None:
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-
-
 def _close_all(*, mpi_only: bool = False) -> bool:
     """Close files, the newest first. False if one of them failed."""
     whole = True
     for key, (find, uses_mpi) in reversed(_closers.copy().items()):
         if (uses_mpi or not mpi_only) and key in _closers and (closer := find()):
             try:
-                closer(_uncaught())
+                closer()
             except Exception:
                 traceback.print_exc()
                 whole = False
@@ -127,7 +123,7 @@ def _at_exit() -> None:
         load_mpi().COMM_SELF.Delete_attr(_finalize_key)
     if _in_a_job and not whole:
         _abort("a file that was left open could not be closed")
-    if _in_a_job and _uncaught() is not None:
+    if _in_a_job and uncaught() is not None:
         # MPI_Finalize waits for all ranks, and no Python runs by then. The alarm ends this
         # process if they wait for it elsewhere, and the launcher then ends them.
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -135,9 +131,8 @@ def _at_exit() -> None:
 
 
 def _forget() -> None:
-    """A forked child does not own its parent's files."""
+    """A forked child is no rank of the job."""
     global _finalize_key, _in_a_job
-    _closers.clear()
     _awaited.clear()
     _finalize_key, _in_a_job = None, False
 

@@ -6,6 +6,8 @@ compare a *digest*: a running hash of everything that had to be the same on all 
 
 from __future__ import annotations
 
+import io
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,7 +50,7 @@ class Team:
         self.rank, self.size = 0, 1
         self._digest = 0
         self._compares_digests = True
-        self._steps = 0
+        self._steps, self._owner = 0, os.getpid()
         self._history: Callable[[], Sequence[str]] | None = None
         self._otherwise = "they reached the same eoa by different calls"
         if comm is not None:
@@ -177,6 +179,8 @@ class Team:
 
     def _vote(self, name: str, values: Sequence[int] = (), **flags: bool) -> Ballot:
         assert self.comm is not None
+        if os.getpid() != self._owner:
+            raise io.UnsupportedOperation(f"a forked child is not a rank, and cannot join {name}")
         self._steps += 1
         digest = self._digest if self._compares_digests else 0
         return Ballot(self.comm, name, digest, values, **flags)

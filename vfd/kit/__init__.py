@@ -4,6 +4,8 @@ Most drivers need only `SievedHandle`. A *request* is what a handle's `read_sele
 `write_selection` are given: a sequence of `vfd.Pieces`.
 """
 
+from vfd._file.paths import redacted, sync
+from vfd._file.permissions import Permissions
 from vfd._request.checks import first_overlap
 from vfd._request.pieces import bounds, clip
 from vfd.kit._exchange import exchange, rounds
@@ -14,6 +16,7 @@ from vfd.kit._ranges import portions, totals, windows
 from vfd.kit._tuning import Tuning
 
 __all__ = [
-    "Parcel", "SievedHandle", "Tuning", "bounds", "caching_file_system", "clip", "exchange",
-    "first_overlap", "is_on_local_disk", "portions", "rounds", "totals", "windows",
+    "Parcel", "Permissions", "SievedHandle", "Tuning", "bounds", "caching_file_system", "clip",
+    "exchange", "first_overlap", "is_on_local_disk", "portions", "redacted", "rounds", "sync",
+    "totals", "windows",
 ]  # fmt: skip

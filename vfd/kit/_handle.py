@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import socket
-import threading
 import zlib
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, Self
 
 from vfd import Context, Handle, OpenRequest, Pieces, Team, Transfer, Vector
+from vfd._ranks import fork
 from vfd._request.pieces import bounds
 from vfd.kit import _halves
 from vfd.kit._exchange import exchange
@@ -31,7 +30,7 @@ class _Setup:
     def __init__(self) -> None:
         self.team, self.tuning = Team(), DEFAULT
         self.path, self.locked = "", False
-        self.writing = threading.RLock()
+        self.writing = fork.thread_lock()
 
     @cached_property
     def may_rewrite_gaps(self) -> bool:
@@ -165,14 +164,20 @@ class SievedHandle(Handle):
             context = replace(context, transfer=Transfer.INDEPENDENT)
         setup = self.__setup
         sieve = Sieve(self, self.descriptor(), setup.tuning, context)
-        gaps = not reading and sole_writer and setup.may_rewrite_gaps
-        how = Sieve.read if reading else partial(Sieve.write, rewrite_gaps=gaps)
-        with nullcontext() if reading else setup.writing:
+
+        def move(how: Callable[[Sieve, Request], None]) -> None:
             # With several ranks, the cores are taken.
             if setup.team.size == 1 and _halves.suits(sieve, request):
                 _halves.move(sieve, request, how, reading=reading)
             else:
                 how(sieve, request)
+
+        if reading:
+            move(Sieve.read)
+            return
+        with setup.writing, fork.as_sole_writer(setup) as no_relative_writes:
+            gaps = sole_writer and no_relative_writes and setup.may_rewrite_gaps
+            move(partial(Sieve.write, rewrite_gaps=gaps))
 
 
 def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:

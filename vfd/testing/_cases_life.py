@@ -1,8 +1,11 @@
 """Group E: opening, sizes, holes, locks and closing."""
 
 import io
+import os
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
 import numpy as np
@@ -33,13 +36,24 @@ def modes(t: Trial, mode: str, state: str) -> None:
         t.equal(t.exists(), state == "existing", "whether the file exists")
     else:
         old = old if state == "existing" and mode != "w" else b""
-        with t.open(mode) as file:
+        with _linked(t), t.open(mode) as file:
             t.equal((file.eoa, file.eof), (len(old), len(old)), "(eoa, eof)")
             if mode != "r":
                 file.write_same(file.allocate(3), b"new")
                 old += b"new"
     if state == "existing" or mode not in refused:
         t.stored(old)
+
+
+@contextmanager
+def _linked(t: Trial) -> Iterator[None]:
+    """With a second name, a wrapper's old file is not set aside, so the driver must empty it."""
+    with ExitStack() as afterwards:
+        if isinstance(t.driver, vfd.Wrapper) and t.comm is None:
+            with suppress(OSError):
+                os.link(t.path, second := f"{t.path}.second")
+                afterwards.callback(os.unlink, second)
+        yield
 
 
 @once("E access and delete")

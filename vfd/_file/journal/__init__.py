@@ -20,9 +20,12 @@ Invariants
 5. A log is sealed before it is replaced or removed, and nothing changes under a sealed log. The
    next log names its predecessor, or else the stamp that the last writer left.
 6. A reader reads the file first and the log afterwards, so it needs no lock.
+7. A rollback changes only a file that the log's writer could have left, and only by a whole log.
+8. A log is locked for as long as any rank of its writer lives, and no other process touches it.
 
     format.py    what is stored             writer.py    the handle that commits
     log.py       the log file, its lanes    saving.py    which records a write needs
     check.py     is it this file's log?     reader.py    the handle that shows one commit
     undo.py      rolling back               view.py      following the logs since a commit
+    tenure.py    is the file still the writer's?
 """

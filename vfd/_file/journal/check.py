@@ -16,7 +16,7 @@ import numpy as np
 
 from vfd._driver.handle import Context, Handle
 from vfd._errors import DamagedError
-from vfd._file.journal.format import MOST_PROBE_BYTES, Kind, Record, Status
+from vfd._file.journal.format import MOST_PROBE_BYTES, Kind, Promise, Record, Status, watched
 from vfd._file.journal.log import Log
 from vfd._request.overlay import fill_from
 from vfd._request.vector import Vector
@@ -38,6 +38,7 @@ def survey(log: Log, status: Status) -> Survey:
     # Samples, committed writes and uncommitted writes: the latest of each, and the lowest write.
     latest: list[deque[Record]] = [deque(maxlen=_MOST_OF_A_KIND) for _ in range(3)]
     lowest: dict[int, Record] = {}
+    log.require_end(log.header.lanes - 1, None)
     for lane in reversed(log.lanes()):  # Rank 0 usually writes the headers, so it has last say.
         record = None
         for record in log.records(lane):
@@ -48,6 +49,7 @@ def survey(log: Log, status: Status) -> Survey:
                 latest[group].append(record)
                 if record.start <= lowest.get(group, record).start:
                     lowest[group] = record
+        log.require_end(lane, record)
         lasts += [record] if record else []
         most = max(most, log.reach(lane))
     probed = {*lowest.values(), *(record for group in latest for record in group)}
@@ -93,6 +95,15 @@ class _Witness:
         return None if fine.all() else self.start + int(fine.argmin())
 
 
+class _Newcomer(_Witness):
+    """A watched place past the committed size. It holds zeros, or what a record says."""
+
+    def __init__(self, start: int, stop: int, handle: Handle, status: Status) -> None:
+        place = Record(status.commit, 0, 0, 0, 0, Kind.AGAIN, stop - start, 0, start, stop, 0, 0, 0)
+        super().__init__(place, handle, status)
+        self._committed[:] = 0
+
+
 def require_match(log: Log, status: Status, found: Survey, handle: Handle) -> None:
     """Raise `DamagedError` unless the log's writer could have left the file as it is."""
     size = handle.size()
@@ -102,6 +113,9 @@ def require_match(log: Log, status: Status, found: Survey, handle: Handle) -> No
     if size > found.most_size and not log.header.synced:
         raise _mismatch(log, f"the file has {size} bytes, but had at most {found.most_size}")
     witnesses = [_Witness(record, handle, status) for record in found.probed]
+    if Promise.WATCHES in log.promises:
+        witnesses += [_Newcomer(*place, handle, status) for place in watched(status.size, size)]
+        witnesses.sort(key=lambda witness: witness.start)
     starts = [witness.start for witness in witnesses]
     oldest = min([status.commit, *(record.commit for record in found.probed)])
     for record in log.backwards(found.lasts):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from enum import IntEnum
+from collections.abc import Iterator
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 from zlib import crc32
 
@@ -13,7 +14,7 @@ MAGIC, VERSION = b"vfd undo journal", 1
 
 # The lanes take turns in the log, a block each. Every lane keeps its first page for fixed fields.
 LANE_BLOCK = 1 << 20
-STATUS_AT, REACH_AT, FIRST_RECORD_AT = 512, 1024, 4096
+PROMISES_AT, STATUS_AT, REACH_AT, FIRST_RECORD_AT = 256, 512, 1024, 4096
 # Each fixed field and each record's header fills one cell, so none straddles a sector.
 CELL = 64
 EMPTY_CELL = bytes(CELL)
@@ -42,6 +43,27 @@ class Header(NamedTuple):
     inode: int
 
 
+class Promise(IntFlag):
+    """What a log's writer has done beyond the least, which a check of the log may rely on."""
+
+    ENDS = 1  # The zeros that end each lane are stored, so a log that was cut short lacks some.
+    WATCHES = 2  # Each write to a watched place past the committed size has a record.
+
+
+WATCHED_BYTES = 64
+
+
+def first_watched(addr: int) -> int:
+    """The first watched place that ends after `addr`: 0, or a power of two from 512 on."""
+    return 0 if addr < WATCHED_BYTES else max(512, 1 << (addr - WATCHED_BYTES).bit_length())
+
+
+def watched(start: int, stop: int) -> Iterator[tuple[int, int]]:
+    """What a range has of each watched place."""
+    while start < stop and (place := first_watched(start)) < stop:
+        yield max(start, place), min(stop, start := place + WATCHED_BYTES)
+
+
 class State(IntEnum):
     ACTIVE = 1
     PENDING = 2  # It is for a file that is about to be renamed into place. It has no records.
@@ -59,7 +81,7 @@ class Status(NamedTuple):
 class Kind(IntEnum):
     OLD = 1  # The body has the old bytes.
     ZEROS = 2  # The old bytes were all zero.
-    AGAIN = 3  # Bytes that were saved before are written again. There is nothing to undo.
+    AGAIN = 3  # Bytes that are new, or were saved before, are written. There is nothing to undo.
     CUT = 4  # The file is cut at `start`. Other records have the bytes.
     SAMPLE = 5  # The probe is what the file holds at `commit`.
 
@@ -89,6 +111,7 @@ class Record(NamedTuple):
 PREFIX = struct.Struct("<16sII")
 HEADER = struct.Struct("<IHHQQqqQ")
 STATUS = struct.Struct("<Iqqqq24x")
+PROMISES = struct.Struct("<I56x")
 REACH = struct.Struct("<q52x")
 RECORD = struct.Struct("<qqqHHIqqIII")
 

@@ -8,8 +8,9 @@ import io
 import os
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Self
 from zlib import crc32
 
@@ -17,9 +18,10 @@ import numpy as np
 
 from vfd._errors import DamagedError
 from vfd._file.journal import format as stored
-from vfd._file.journal.format import CELL, EMPTY_CELL, Header, Kind, Record, State, Status
-from vfd._file.lock import is_at, is_locked, lock_if_harmless, unlock
-from vfd._file.paths import beside, copy_permissions, sync_folder
+from vfd._file.journal.format import CELL, EMPTY_CELL, Header, Kind, Promise, Record, State, Status
+from vfd._file.lock import is_locked, lock_lane, lock_log, require_unused, unlock
+from vfd._file.paths import UNSUPPORTED, beside, sync, sync_folder
+from vfd._file.permissions import copy_permissions, require_removable
 from vfd._request.vector import Vector
 
 # A read that meets a write can see half of it. What stays wrong for this long is damage.
@@ -60,12 +62,16 @@ class Log:
         header = header._replace(identity=secrets.randbits(64) | 1)
         log = cls(file, io.FileIO(temporary, "x+"), header)
         try:
-            log._locked = lock_if_harmless(log._fd, temporary, file)
-            header = log.header = header._replace(locked=log._locked)
+            log._locked = True
+            header = log.header = header._replace(locked=lock_log(log._fd, temporary, file))
             copy_permissions(file, [temporary], also=0o600)  # It will hold the file's data.
             fields = stored.HEADER.pack(*header)
             first = stored.PREFIX.pack(stored.MAGIC, stored.VERSION, crc32(fields)) + fields
-            log.write(0, 0, first.ljust(stored.FIRST_RECORD_AT, b"\0"))
+            promises = stored.PROMISES.pack(Promise.ENDS | Promise.WATCHES)
+            first = first.ljust(stored.PROMISES_AT, b"\0") + stored.cell(promises, header.identity)
+            log.write(0, 0, first.ljust(stored.FIRST_RECORD_AT + CELL, b"\0"))
+            if header.lanes > 1:
+                log.write(header.lanes - 1, stored.FIRST_RECORD_AT, EMPTY_CELL)
             log.set_status(status)
         except BaseException:
             log.close()
@@ -73,30 +79,45 @@ class Log:
             raise
         return log
 
-    def install(self) -> None:
+    def install(self, *, replacing: bool) -> None:
+        """Unless it is `replacing` one, it raises if another writer's log has come first."""
         if self.header.synced:
             self.sync()
-        os.replace(beside(self.file, "newlog"), self.path)
+        draft = beside(self.file, "newlog")
+        if replacing or not _linked(draft, self.path):
+            os.replace(draft, self.path)
+        if not self.is_in_place():
+            raise BlockingIOError(errno.EAGAIN, "another writer has just begun", self.file)
         if self.header.synced:
             sync_folder(os.path.dirname(self.path))
 
     def is_in_place(self) -> bool:
-        return is_at(self._fd, self.path)
+        try:
+            return os.stat(self.path).st_ino == self._inode
+        except FileNotFoundError:
+            return False
+
+    def was_removed(self) -> bool:
+        """While it is locked no other log is put in its place, so the quickest look will do."""
+        return not (os.access(self.path, os.F_OK) if self.header.locked else self.is_in_place())
+
+    @cached_property
+    def _inode(self) -> int:
+        return os.fstat(self._fd).st_ino
 
     def claim(self) -> None:
         """Raises if its writer is alive, even one that has not locked the file itself."""
-        for pause in _PAUSES if self.header.locked else ():
-            time.sleep(pause)  # A reader's `has_a_writer` holds the lock for an instant.
-            try:
-                self._locked = lock_if_harmless(self._fd, self.path, self.file)
-                return
-            except BlockingIOError:
-                if pause == _PAUSES[-1]:
-                    raise
+        self._locked = True
+        _patiently(lambda: lock_log(self._fd, self.path, self.file))
+
+    def join(self, lane: int) -> None:
+        """For a writer's ranks after the first."""
+        self._locked = True
+        lock_lane(self._fd, lane, self.file)
 
     def has_a_writer(self) -> bool:
         """False where that cannot be told. A writer locks its log before anyone can see it."""
-        return bool(self.header.locked) and is_locked(self._fd)
+        return is_locked(self._fd)
 
     def close(self) -> None:
         if self._locked and not self._stream.closed:
@@ -110,7 +131,7 @@ class Log:
         self.close()
 
     def sync(self) -> None:
-        getattr(os, "fdatasync", os.fsync)(self._fd)  # macOS has only fsync.
+        getattr(os, "fdatasync", sync)(self._fd)  # macOS lacks it.
 
     def damaged(self, how: str) -> DamagedError:
         return DamagedError(
@@ -174,6 +195,17 @@ class Log:
         if not 1 <= header.lanes <= stored.MOST_LANES:
             raise self.damaged(f"it claims to have {header.lanes} lanes")
         return header
+
+    @cached_property
+    def promises(self) -> Promise:
+        fields = self._read_cell(0, stored.PROMISES_AT, "its list of promises")
+        return Promise(stored.PROMISES.unpack(fields)[0] if fields else 0)
+
+    def require_end(self, lane: int, last: Record | None) -> None:
+        """Raise if the log stops before the zeros that follow a lane's last record."""
+        end = last.offset + stored.room_for(last.body_bytes) if last else stored.FIRST_RECORD_AT
+        if Promise.ENDS in self.promises and len(self._read(lane, end, CELL)) < CELL:
+            raise self.damaged(f"it was cut short, before the end of lane {lane}")
 
     def lanes(self) -> range:
         """Those that begin within the log."""
@@ -268,22 +300,48 @@ class Log:
         raise self.damaged(f"the record at {record.offset} of lane {record.lane} makes no sense")
 
 
-def require_no_writer(file: str) -> None:
-    with suppress(DamagedError, PermissionError):
-        if log := Log.open(file, "r+"):
-            with log:
-                log.claim()
+def _linked(draft: str, path: str) -> bool:
+    """Rename, and never replace. False where there are no hard links."""
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+        return False
+    os.unlink(draft)
+    return True
+
+
+def _patiently(attempt: Callable[[], object]) -> None:
+    """A reader's `has_a_writer` holds a lock for an instant."""
+    for pause in _PAUSES[1:]:
+        with suppress(BlockingIOError):
+            attempt()
+            return
+        time.sleep(pause)
+    attempt()
+
+
+def require_disposable(file: str) -> None:
+    """Raise if `file` has a log that is in use, or that this user could not remove."""
+    with suppress(FileNotFoundError):
+        require_unused(log_path(file), file)
+        require_removable(log_path(file))
 
 
 def discard(file: str) -> None:
     """Remove the log of a file that is being replaced or deleted, whatever is in it."""
     if os.path.lexists(log_path(file)):
+        require_disposable(file)
         with suppress(DamagedError, PermissionError):
             if log := Log.open(file, "r+"):
                 with log:
                     log.claim()
                     log.set_status(Status(State.SEALED, -1, 0))  # Its readers have lost track.
-        os.unlink(log_path(file))
+        with suppress(FileNotFoundError):
+            os.unlink(log_path(file))
     remove_draft(file)
 
 
@@ -292,24 +350,11 @@ def remove_draft(file: str) -> None:
         os.unlink(draft)
 
 
-def retire(log: Log, *, changed: bool) -> None:
-    """Seal and remove a log that has nothing to undo. `changed` gives the file a new stamp."""
-    stamp = _restamp(log.file) if changed else os.stat(log.file).st_mtime_ns
+def retire(log: Log, stamp: int) -> None:
+    """Seal and remove a log that has nothing to undo. `stamp` is the one that the file has now."""
     log.set_status(log.status()._replace(state=State.SEALED, stamp=stamp))
     if log.header.synced:
         log.sync()
-    remove_draft(log.file)
-    os.unlink(log.path)
-
-
-def _restamp(file: str) -> int:
-    """Writes may have left the time as it was: they went to subfiles, or the clock is coarse."""
-    before = os.stat(file)
-    with suppress(PermissionError):  # Only its owner may choose a time.
-        os.utime(file, ns=(before.st_atime_ns, max(time.time_ns(), before.st_mtime_ns + 1)))
-    for _ in range(250):  # Some file systems count in steps of two seconds.
-        if os.stat(file).st_mtime_ns != before.st_mtime_ns:
-            break
-        time.sleep(0.01)
-        os.utime(file)
-    return os.stat(file).st_mtime_ns
+    if log.is_in_place():
+        remove_draft(log.file)
+        os.unlink(log.path)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import io
 import os
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -15,9 +14,12 @@ import numpy as np
 from vfd._driver.handle import Context, Handle
 from vfd._errors import DamagedError
 from vfd._file.journal.check import require_match, survey
+from vfd._file.journal.format import State
 from vfd._file.journal.log import Log
-from vfd._file.journal.view import Behind, Overwhelmed, Position, View, is_about
+from vfd._file.journal.view import Behind, View, is_about
 from vfd._file.lock import is_at
+from vfd._file.version import Version, gone
+from vfd._ranks.fork import Turn
 from vfd._ranks.owned import OwnedTeam
 from vfd._request.kinds import Transfer
 from vfd._request.pieces import Pieces, bounds, clip, ends_in_zero
@@ -34,64 +36,81 @@ class JournalReader(Handle):
 
     def __init__(self, inner: Handle, team: OwnedTeam, file: str) -> None:
         self._inner, self._team, self._file = inner, team, file
-        self._turn = threading.RLock()
+        self._turn = Turn()
+        # The file's stamp at the last read, and whether the log's writer was dead by then.
+        self._stamp, self._is_orphan = 0, False
         self._stream: io.FileIO | None = None
         self._view: View | None = None
 
     # Choosing a commit
 
-    def start(self) -> None:
-        """Collective: go to the last commit."""
+    def start(self, wanted: Version | None) -> None:
+        """Collective: go to the last commit, or to the one that is wanted."""
         with self._team.step("journal: opening"):
             self._stream = io.FileIO(self._file)
             self._fd = self._stream.fileno()
-        self._go_to_the_last_commit(checking=True)
+        if self._go_to_the_last_commit(checking=True) is None:
+            raise OSError(errno.ESTALE, "the file was replaced while it was being opened")
+        if wanted not in (None, self.version):
+            assert wanted is not None
+            if wanted.inode != self.version.inode or self._try_to_move(wanted, back=True) is None:
+                raise gone(self._file)
+
+    @property
+    def version(self) -> Version:
+        return self._current.position
 
     def refresh(self) -> bool | None:
         """Collective. Returns whether there was a newer commit, or None if it must be reopened."""
+        return self._turn.run(self._refresh)
 
+    def _refresh(self) -> bool | None:
         def is_lost() -> list[int]:
             try:
-                self._current.catch_up()
+                self._catch_up(self._current)
             except Behind:
                 return [True]
             return [not is_at(self._fd, self._file)]
 
-        with self._turn:
-            if self._team.largest_of("refresh", is_lost)[0]:
-                return None
-            return self._go_to_the_last_commit(checking=False)
+        if self._team.largest_of("refresh", is_lost)[0]:
+            return None
+        return self._go_to_the_last_commit(checking=False)
 
-    def _go_to_the_last_commit(self, *, checking: bool) -> bool:
-        """A writer may replace or remove the log between one rank's look and another's."""
+    def _go_to_the_last_commit(self, *, checking: bool) -> bool | None:
+        """A writer may replace or remove the log between one rank's look and another's.
+
+        Returns None if the file itself was replaced.
+        """
+
+        def look() -> tuple[Version | None, bool]:
+            # In this order: a log that was active while the path named our file is that file's.
+            return self._last_commit(checking), is_at(self._fd, self._file)
+
         for _ in range(_MOST_TRIES):
-            position = self._team.from_first("the last commit", lambda: self._last_commit(checking))
+            position, is_ours = self._team.from_first("the last commit", look)
+            if not is_ours:
+                return None
             if position and (moved := self._try_to_move(position)) is not None:
                 return moved
         text = "the file keeps changing, and no commit could be held"
         raise DamagedError(errno.ESTALE, f"{text}; is its writer using a journal?", self._file)
 
-    def _try_to_move(self, position: Position) -> bool | None:
+    def _try_to_move(self, position: Version, *, back: bool = False) -> bool | None:
         team, old, new = self._team, self._view, None
 
         def look() -> tuple[int, int]:
             """Returns whether this rank failed to follow, and whether the commit is new to it."""
             nonlocal new
-            if old is not None and _still_names(old, position):
+            if old is not None and self._still_names(old, position):
+                old.position = position  # Others can find the commit under this name.
                 return False, False
             log = Log.open(self._file) if position.log else None
             if position.log and (log is None or log.header.identity != position.log):
                 if log:
                     log.close()
                 return True, True
-            new = View(self._file, self._fd, position, log, old)
-            try:
-                new.catch_up()
-            except Overwhelmed:
-                raise
-            except Behind:
-                return True, True
-            return False, True
+            new = View(self._file, self._fd, position, log, None if back else old)
+            return not self._still_names(new, position), True
 
         try:
             failed, moved = team.largest_of("journal: following", look)
@@ -102,19 +121,56 @@ class JournalReader(Handle):
                 new.close()
         return None if failed else bool(moved)
 
-    def _last_commit(self, checking: bool) -> Position | None:
+    def _still_names(self, view: View, position: Version) -> bool:
+        """Whether the view is of that commit, and can go on showing it."""
+        try:
+            view.catch_up()
+        except Behind:
+            return False
+        return (position.log, position.number) in view.aliases
+
+    def _last_commit(self, checking: bool) -> Version | None:
         """On rank 0. None if things changed while it looked."""
         before = os.fstat(self._fd)
         with Log.open(self._file) or nullcontext() as log:
             if log and is_about(log, status := log.status(), before):
-                if checking and not log.has_a_writer() and not self._matches(log):
-                    return None
-                return Position(log.header.identity, status.commit, status.size, status.resume)
-        size = self._inner.size()
+                if checking and not log.has_a_writer():
+                    if not self._matches(log):
+                        return None
+                    self._stamp = before.st_mtime_ns
+                    self._is_orphan = bool(log.header.locked) and status.state == State.ACTIVE
+                commit = log.header.identity, status.commit
+                return Version(before.st_ino, *commit, status.size, status.resume)
+        tag, size = self._inner.content_tag(), self._inner.size()
         with Log.open(self._file) or nullcontext() as log:
             if log and is_about(log, log.status(), before):
                 return None
-        return Position(0, before.st_mtime_ns, size)
+        return Version(before.st_ino, 0, before.st_mtime_ns, size, tag=tag)
+
+    def _catch_up(self, view: View) -> None:
+        """Follow the logs, and raise if the file has been changed behind their back."""
+        view.catch_up()
+        if (log := view.log) is None:
+            if view.position.tag is not None and view.position.tag != self._inner.content_tag():
+                view.catch_up()  # A journalled writer may have begun just now.
+                if view.log is None:
+                    view.give_up("A writer without a journal is changing the file")
+        elif (stamp := os.fstat(self._fd).st_mtime_ns) != self._stamp:
+            # The lock comes first: a writer that has ended sealed its log before it let go.
+            dead = log.header.locked and not log.has_a_writer()
+            dead = dead and log.status().state == State.ACTIVE and log.is_in_place()
+            if dead and (self._is_orphan or self._is_foreign(log)):
+                view.give_up("The file was changed after its writer died")
+            self._stamp, self._is_orphan = stamp, bool(dead)
+            if dead:  # Its last writes may have come after the look at the stamp.
+                self._stamp = os.fstat(self._fd).st_mtime_ns
+
+    def _is_foreign(self, log: Log) -> bool:
+        try:
+            self._matches(log)
+        except DamagedError:
+            return True
+        return False
 
     def _matches(self, log: Log) -> bool:
         """A live writer changes the file during the check, so then a difference means nothing."""
@@ -125,7 +181,7 @@ class JournalReader(Handle):
         except DamagedError:
             if not is_at(self._fd, self._file) or not log.is_in_place():
                 return False
-            if (status, found) == (log.status(), survey(log, status)):
+            if not log.has_a_writer() and (status, found) == (log.status(), survey(log, status)):
                 raise
         return True
 
@@ -140,31 +196,33 @@ class JournalReader(Handle):
         return self._current.position.size
 
     def read(self, addr: int, buffer: memoryview, context: Context) -> int:
-        with self._turn:
-            view = self._current
-            buffer = buffer[: max(0, view.position.size - addr)]
-            if not buffer:
-                return 0
+        return self._turn.run(self._read, addr, buffer, context)
 
-            def read_uncut(context: Context) -> None:
-                if addr < view.uncut:
-                    self._inner.read_fully(addr, buffer[: view.uncut - addr], context)
+    def _read(self, addr: int, buffer: memoryview, context: Context) -> int:
+        view = self._current
+        buffer = buffer[: max(0, view.position.size - addr)]
+        if not buffer:
+            return 0
 
-            self._read_and_catch_up(read_uncut, context)
-            if not buffer[-1]:
-                self._require_uncut(addr + len(buffer))
-            if view.has_records(addr, addr + len(buffer)):
-                view.lay_over([Strided(addr, (), len(buffer), np.asarray(buffer), 0)])
-            return len(buffer)
+        def read_uncut(context: Context) -> None:
+            if addr < view.uncut:
+                self._inner.read_fully(addr, buffer[: view.uncut - addr], context)
+
+        self._read_and_catch_up(read_uncut, context)
+        if not buffer[-1]:
+            self._require_uncut(addr + len(buffer))
+        if view.has_records(addr, addr + len(buffer)):
+            view.lay_over([Strided(addr, (), len(buffer), np.asarray(buffer), 0)])
+        return len(buffer)
 
     def read_vector(self, request: Vector, context: Context) -> None:
         def move(uncut: Sequence[Pieces], context: Context) -> None:
             self._inner.read_vector(as_vector(uncut), context)
 
-        self._read_many([request] if request.count else [], move, context)
+        self._turn.run(self._read_many, [request] if request.count else [], move, context)
 
     def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
-        self._read_many(request, self._inner.read_selection, context)
+        self._turn.run(self._read_many, request, self._inner.read_selection, context)
 
     def _read_many(
         self,
@@ -177,12 +235,11 @@ class JournalReader(Handle):
             if uncut or context.transfer is not Transfer.INDEPENDENT:
                 move(uncut, context)
 
-        with self._turn:
-            self._read_and_catch_up(read_uncut, context)
-            if request:
-                if ends_in_zero(request):
-                    self._require_uncut(bounds(request)[1])
-                self._current.lay_over(request)
+        self._read_and_catch_up(read_uncut, context)
+        if request:
+            if ends_in_zero(request):
+                self._require_uncut(bounds(request)[1])
+            self._current.lay_over(request)
 
     def _read_and_catch_up(self, read: Callable[[Context], None], context: Context) -> None:
         view = self._current
@@ -197,7 +254,7 @@ class JournalReader(Handle):
                 if view.uncut == uncut and context.transfer is Transfer.INDEPENDENT:
                     raise
                 context = replace(context, transfer=Transfer.INDEPENDENT)
-        view.catch_up()
+        self._catch_up(view)
 
     def _require_uncut(self, stop: int) -> None:
         """Zeros may stand for bytes that a writer without a journal has cut off."""
@@ -219,12 +276,3 @@ class JournalReader(Handle):
             if held is not None:
                 held.close()
         self._inner.close()
-
-
-def _still_names(view: View, position: Position) -> bool:
-    """Whether the view is of that commit, and can go on showing it."""
-    try:
-        view.catch_up()
-    except Behind:
-        return False
-    return (position.log, position.number) in view.aliases

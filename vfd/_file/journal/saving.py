@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from vfd._driver.handle import Context, Handle
 from vfd._file.journal import format as stored
-from vfd._file.journal.format import CELL, EMPTY_CELL, MOST_OLD_BYTES, MOST_PROBE_BYTES, Kind
+from vfd._file.journal.format import CELL, MOST_OLD_BYTES, MOST_PROBE_BYTES, Kind
 from vfd._file.journal.log import Log
 from vfd._file.journal.ranges import Ranges
 from vfd._ranks.owned import OwnedTeam
-from vfd._request.pieces import Pieces, bounds
+from vfd._request.pieces import Pieces, bounds, clip
 from vfd._request.vector import MAX_ADDRESS, Vector, as_vector
 
 # Listing a piece and gathering it costs about as much as saving a gap of this size along with it.
@@ -23,6 +24,8 @@ _MOST_REPEATS = 1024
 _MOST_LAYOUTS = 1 << 14
 # So few pieces are saved sooner one by one than with arrays.
 _FEW_PIECES = 4
+# Enough for a watched place to be written byte by byte. After that it proves nothing.
+_MOST_NOTES = stored.WATCHED_BYTES + 16
 _SAMPLES, _SAMPLE_BYTES = 16, 128
 
 
@@ -35,16 +38,20 @@ class Saver:
         self.end, self.count = stored.FIRST_RECORD_AT, 0
         self._previous_bytes = self._time = 0
         self._withheld: tuple[int, bytes] | None = None
-        self._body = np.empty(stored.MOST_BODY_BYTES, np.uint8).data
+        self._body = np.empty(stored.MOST_BODY_BYTES + 2 * CELL, np.uint8).data
         self._saved = Ranges()
         self._layouts: set[int] = set()
-        self.begin(commit)
+        self._notes = Counter[int]()
+        self._commit, self._count_at_start, self._repeats = commit, 0, 0
 
     def begin(self, commit: int) -> None:
         """A new transaction, in which nothing has been saved."""
-        self._commit, self._repeats = commit, 0
-        self._saved.clear()
-        self._layouts.clear()
+        self._commit = commit
+        if self.count != self._count_at_start:
+            self._count_at_start, self._repeats = self.count, 0
+            self._saved.clear()
+            self._layouts.clear()
+            self._notes.clear()
 
     def save_range(self, handle: Handle, start: int, stop: int, new: bytes | memoryview) -> None:
         """Save all from `start` to `stop`. `new` is as much as is known of what will be there."""
@@ -90,6 +97,26 @@ class Saver:
         if len(self._layouts) < _MOST_LAYOUTS:
             self._layouts.add(hash(listed))
 
+    def note_new(self, request: Sequence[Pieces], committed: int) -> None:
+        """Note what is written to the watched places past the `committed` size.
+
+        Those bytes need no undoing. But a rollback cuts them off, and must know that they are ours.
+        """
+        start, stop = bounds(request)
+        for first, end in stored.watched(max(start, committed), stop):
+            place = stored.first_watched(first)
+            if self._notes[place] <= _MOST_NOTES and (inside := clip(request, first, end)):
+                for addr, new in as_vector(inside):
+                    self._notes[place] += 1
+                    self._body[: len(new)] = new
+                    self._append(Kind.AGAIN, addr, addr + len(new), len(new), 0, len(new))
+                if self._notes[place] > _MOST_NOTES:
+                    self.note_unknown(place, place + stored.WATCHED_BYTES)
+
+    def note_unknown(self, start: int, stop: int) -> None:
+        """What earlier records say of this range may no longer hold."""
+        self._append(Kind.AGAIN, start, stop, 0, 0, 0)
+
     def note_cut(self, start: int, stop: int) -> None:
         self._append(Kind.CUT, start, stop, 0, 0, 0)
 
@@ -126,7 +153,7 @@ class Saver:
             used = self._put_probe(probe)
             self._append(Kind.AGAIN, start, stop, used, 0, used)
         elif self._repeats == _MOST_REPEATS:
-            self._append(Kind.AGAIN, 0, MAX_ADDRESS, 0, 0, 0)
+            self.note_unknown(0, MAX_ADDRESS)
         self._repeats += 1
 
     def _append_old(self, start: int, stop: int, probe: int, pieces: int, old: memoryview) -> None:
@@ -147,14 +174,15 @@ class Saver:
             *(used, stored.checksum(body), self._previous_bytes),
         )
         header = stored.cell(fields, self.log.header.identity)
-        # Even an empty body is written, so that a header never meets a limit on the log's size.
-        self.log.write(self._lane, self.end + CELL, body or EMPTY_CELL)
+        room = stored.room_for(used)
+        self._body[used:room] = stored.ZEROS[: room - used]  # The padding, and the lane's new end.
+        self.log.write(self._lane, self.end + CELL, self._body[:room])
         if self._withheld is None:
             self._withheld = self.end, header
         else:
             self.log.write(self._lane, self.end, header)
-        self._previous_bytes = stored.room_for(used)
-        self.end += self._previous_bytes
+        self._previous_bytes = room
+        self.end += room
         self.count += 1
 
 

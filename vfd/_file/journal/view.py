@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -14,31 +14,20 @@ from vfd._file.journal import format as stored
 from vfd._file.journal.format import NO_STAMP, Kind, Record, State, Status
 from vfd._file.journal.log import Log
 from vfd._file.journal.ranges import Ranges
+from vfd._file.version import Version
 from vfd._request.overlay import fill_from
 from vfd._request.pieces import Pieces, bounds
 from vfd._request.vector import Vector
 
-# Past either of these a reader has fallen too far behind.
+# Past either of these a reader has fallen too far behind. The records of the transaction that
+# follows its commit are never too many, since there may be no newer commit to go to.
 MOST_RECORDS, MOST_LOGS = 1 << 17, 64
-_TOO_MANY = "Too much has changed since its commit. If the writer is dead, recover the file"
+_TOO_MANY = "Too much has changed since its commit"
 _KEPT_LOADED = 32
-
-
-class Position(NamedTuple):
-    """A commit: by a log's identity and its number there, or by 0 and the file's stamp."""
-
-    log: int
-    number: int
-    size: int
-    resume: int = stored.FIRST_RECORD_AT  # As in the status.
 
 
 class Behind(DamagedError):
     """The reader can no longer tell what its commit held."""
-
-
-class Overwhelmed(Behind):
-    """There are more records since its commit than it is willing to keep."""
 
 
 def is_about(log: Log, status: Status, file: os.stat_result) -> bool:
@@ -56,7 +45,7 @@ class View:
     """
 
     def __init__(
-        self, file: str, fd: int, position: Position, log: Log | None, earlier: View | None
+        self, file: str, fd: int, position: Version, log: Log | None, earlier: View | None
     ) -> None:
         self.position = position
         self.uncut = position.size  # From here on, the file has been cut and the log has it all.
@@ -75,6 +64,11 @@ class View:
             if earlier and earlier.position.log == position.log:
                 self.starts = dict(earlier.starts)
             self._follow(log, position.number, self.starts | {0: position.resume})
+
+    @property
+    def log(self) -> Log | None:
+        """The one that is being followed, if there has been any."""
+        return self._logs[-1] if self._logs else None
 
     def close(self) -> None:
         self._count = 0
@@ -123,10 +117,10 @@ class View:
             elif self._is_unchanged(status):
                 return
             elif looked_again:
-                self._give_up("The file has been changed, and the journal of that is gone")
+                self.give_up("The file has been changed, and the journal of that is gone")
             else:
                 looked_again = True  # A writer may have begun, or ended, just now.
-        self._give_up(self._lost)
+        self.give_up(self._lost)
 
     def _move_on(self, last: Status | None) -> bool:
         """Go on to the log that continues what has been followed, if that is the one in place."""
@@ -159,12 +153,12 @@ class View:
         self._logs.append(log)
         self._since, self._offsets = commit, offsets
         if len(self._logs) > MOST_LOGS:
-            self._give_up(f"It would have to keep over {MOST_LOGS} journals open")
+            self.give_up(f"It would have to keep over {MOST_LOGS} journals open")
 
-    def _give_up(self, why: str, kind: type[Behind] = Behind) -> NoReturn:
+    def give_up(self, why: str) -> NoReturn:
         self._lost = why
         self.close()
-        raise kind(errno.ESTALE, f"this reader has fallen too far behind; call refresh(). {why}")
+        raise Behind(errno.ESTALE, f"this reader has fallen too far behind; call refresh(). {why}")
 
     def _scan(self, log: Log) -> None:
         """Lanes are read one after another, so a record can be found before an earlier one.
@@ -190,8 +184,12 @@ class View:
                 elif self._matters(record):
                     self._waiting.append(record)
                 self._offsets[lane] = following
-                if len(self._waiting) > MOST_RECORDS:
-                    self._give_up(_TOO_MANY, Overwhelmed)
+                if len(self._waiting) > MOST_RECORDS and self._is_later(record):
+                    self.give_up(_TOO_MANY)
+
+    def _is_later(self, record: Record) -> bool:
+        """Whether there has been another commit between this view's and the record."""
+        return (self._logs[-1].header.identity, record.commit) not in self.aliases
 
     def _matters(self, record: Record) -> bool:
         if record.kind == Kind.CUT:
@@ -207,8 +205,8 @@ class View:
         if record.kind == Kind.CUT:
             self.uncut = record.start
             return
-        if self._count == MOST_RECORDS:
-            self._give_up(_TOO_MANY, Overwhelmed)
+        if self._count >= MOST_RECORDS and self._is_later(record):
+            self.give_up(_TOO_MANY)
         if self._count == self._index.shape[1]:
             self._index = np.concatenate([self._index, self._index], axis=1)
         entry = record.start, record.stop, len(self._logs) - 1, record.lane, record.offset

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,9 +11,10 @@ from vfd._driver.handle import Context, Handle
 from vfd._errors import logged
 from vfd._file.journal import log as logs
 from vfd._file.journal.check import survey
-from vfd._file.journal.format import MOST_OLD_BYTES, Header, State, Status
+from vfd._file.journal.format import MOST_OLD_BYTES, Header, State, Status, first_watched
 from vfd._file.journal.log import Log
 from vfd._file.journal.saving import GAP_BYTES, Saver
+from vfd._file.journal.tenure import Tenure
 from vfd._file.journal.undo import roll_back
 from vfd._ranks.owned import OwnedTeam
 from vfd._request.kinds import Transfer
@@ -31,14 +31,16 @@ class Replacement(NamedTuple):
     """For a file that is staged until its first commit, because it replaces an old one."""
 
     path: str  # The temporary.
-    publish: Callable[
-        [bool, bool], None
-    ]  # Collective. Whether to sync, and whether a log is there.
+    # Collective. Its arguments say whether to sync, and whether a log is there.
+    publish: Callable[[bool, bool], None]
     reopen: Callable[[], Handle]  # Collective: open the file under its real name.
 
 
 class JournalWriter(Handle):
-    """Call `start` once the file has its real name. Until then there is nothing to save."""
+    """Call `start` once the file has its real name. Until then there is nothing to save.
+
+    `File` lets one call at a time change it, so that a commit never falls inside a write.
+    """
 
     def __init__(
         self,
@@ -52,11 +54,12 @@ class JournalWriter(Handle):
         self._inner, self._inner_is_open = inner, True
         self._team, self._file, self._synced = team, file, synced
         self._replacement = replacement
-        self._turn = threading.RLock()
+        self._tenure = Tenure(inner, file)
         self._log: Log | None = None
         self._commit = self._size = self._sampled_size = 0
         self._protected = 0  # Bytes from here on are new, or were saved when they were cut off.
         self._saver: Saver
+        self._watched = MAX_ADDRESS  # The first watched address past the committed size.
         self._reach = MAX_ADDRESS  # The file may grow to here without a word to the log.
         self.has_changes = False  # On this rank, since the last commit.
         self._status_is_stable = True
@@ -73,6 +76,13 @@ class JournalWriter(Handle):
                 self._inner.flush(True)
         self._size = size
         self._renew_log()
+        self._begin_tenure()
+
+    def _begin_tenure(self) -> None:
+        self._tenure = Tenure(self._inner, self._file)
+        with self._team.step("journal: holding the file"):
+            if self._team.rank == 0:
+                self._tenure.begin(self._size)
 
     def _renew_log(self) -> None:
         with self._team.step("journal: a new log"):
@@ -97,7 +107,7 @@ class JournalWriter(Handle):
         try:
             if old:
                 old.set_status(Status(State.SEALED, self._commit, self._size))
-            new.install()
+            new.install(replacing=bool(old or self._replacement))
         except BaseException:
             new.close()
             with logged(f"removing an unfinished journal of {self._file!r}"):
@@ -117,10 +127,17 @@ class JournalWriter(Handle):
                 text = f"rank {self._team.rank} cannot see the journal; it needs a shared folder"
                 raise FileNotFoundError(errno.ENOENT, text, logs.log_path(self._file))
             self._saver = Saver(self._log, self._team, self._commit)
-            self._protected = self._reach = self._size
+            self._begin_transaction(self._size)
             if self._team.rank == 0:
                 self._sample(self._size)
+            else:
+                self._log.join(self._team.rank)
         self._has_started = True
+
+    def _begin_transaction(self, size: int) -> None:
+        if not self._size <= size <= self._watched < MAX_ADDRESS:
+            self._watched = first_watched(size)
+        self._size = self._protected = self._reach = size
 
     def _sample(self, size: int) -> None:
         self._saver.sample(self._inner, size)
@@ -148,41 +165,68 @@ class JournalWriter(Handle):
         return self._inner.size()
 
     def write(self, addr: int, data: memoryview, context: Context) -> int:
-        with self._turn:
-            if self._broken is not None:
-                raise self._broken
-            self.has_changes = True
-            if addr < self._protected:
-                if len(data) > MOST_OLD_BYTES and not self._synced:
-                    data = data[:MOST_OLD_BYTES]  # Overwrite it while it is in the CPU's cache.
-                stop = min(addr + len(data), self._protected)
-                self._save(self._saver.save_range, self._inner, addr, stop, data)
-            if addr + len(data) > self._reach:
-                self._grow_to(addr + len(data))
+        if self._broken is not None:
+            raise self._broken
+        self.has_changes = True
+        if addr < self._protected:
+            if len(data) > MOST_OLD_BYTES and not self._synced:
+                data = data[:MOST_OLD_BYTES]  # Overwrite it while it is in the CPU's cache.
+            stop = min(addr + len(data), self._protected)
+            self._save(self._saver.save_range, self._inner, addr, stop, data)
+        stop, tenure = addr + len(data), self._tenure
+        if stop > self._watched and first_watched(addr) < stop:
+            self._save(self._saver.note_new, [Vector([addr], len(data), data)], self._size)
+        if stop > self._reach:
+            self._grow_to(stop)
+        if stop < tenure.least:
             return self._inner.write(addr, data, context)
+        tenure.require_uncut()
+        count = self._inner.write(addr, data, context)
+        if addr + count > tenure.least:
+            tenure.least = addr + count
+        return count
+
+    def write_fully(self, addr: int, data: memoryview, context: Context) -> None:
+        """An append, the commonest write, goes the shortest way."""
+        stop, tenure = addr + len(data), self._tenure
+        if not self._reach <= addr < stop <= self._watched or self._broken is not None:
+            super().write_fully(addr, data, context)
+            return
+        self.has_changes = True
+        self._saver.log.set_reach(self._team.rank, stop)
+        self._reach = stop
+        tenure.require_uncut()
+        self._inner.write_fully(addr, data, context)
+        tenure.least = stop
 
     def write_vector(self, request: Vector, context: Context) -> None:
-        with self._turn:
-            self._prepare([request] if request.count else [], context)
-            self._inner.write_vector(request, context)
+        stop = self._prepare([request] if request.count else [], context)
+        self._inner.write_vector(request, context)
+        self._tenure.least = max(self._tenure.least, stop)
 
     def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
-        with self._turn:
-            self._prepare(request, context)
-            self._inner.write_selection(request, context)
+        stop = self._prepare(request, context)
+        self._inner.write_selection(request, context)
+        self._tenure.least = max(self._tenure.least, stop)
 
-    def _prepare(self, request: Sequence[Pieces], context: Context) -> None:
+    def _prepare(self, request: Sequence[Pieces], context: Context) -> int:
+        """Returns where the request ends."""
         if self._broken is not None:
             raise self._broken
         self.has_changes |= bool(request)
+        end = bounds(request)[1] if request else 0
         old = clip(request, 0, self._protected)
         count = sum(pieces.count for pieces in old)
         alone = context.transfer is Transfer.INDEPENDENT or self._team.size == 1
         waits = not alone and count >= _MANY_PIECES  # To see whether the ranks can share the work.
 
         def begin() -> list[int]:
-            if request and (stop := bounds(request)[1]) > self._reach:
-                self._grow_to(stop)
+            if end >= self._tenure.least:
+                self._tenure.require_uncut()
+            if end > self._watched:
+                self._save(self._saver.note_new, request, self._size)
+            if end > self._reach:
+                self._grow_to(end)
             if waits:
                 (start, stop), nbytes = bounds(old), sum(pieces.nbytes for pieces in old)
                 return [-start, stop, nbytes + GAP_BYTES * count]
@@ -192,7 +236,7 @@ class JournalWriter(Handle):
 
         if alone:
             begin()
-            return
+            return end
         # No rank writes before all have saved, so even where they overlap, all save the old value.
         minus_start, stop, worth = self._team.largest_of("journal: a write", begin)
         if worth:
@@ -201,6 +245,7 @@ class JournalWriter(Handle):
                     self._save_share(-minus_start, stop)
                 elif waits:
                     self._save(self._saver.save_request, self._inner, old)
+        return end
 
     def _save_share(self, start: int, stop: int) -> None:
         """Of a range that all ranks save together."""
@@ -221,63 +266,68 @@ class JournalWriter(Handle):
         self._reach = size
 
     def truncate(self, size: int) -> None:
-        with self._turn:
-            if self._broken is not None:
-                raise self._broken
-            self.has_changes |= size != self._size
+        if self._broken is not None:
+            raise self._broken
+        self.has_changes |= size != self._size
+        with self._team.step("journal: saving what is cut off"):
+            self._tenure.require_uncut()
             if size < self._protected:
-                with self._team.step("journal: saving what is cut off"):
-                    self._save_share(size, self._protected)
-                # Only now may a reader take those bytes from the log alone.
-                with self._team.step("journal: noting the cut"):
-                    if self._team.rank == 0:
-                        self._save(self._saver.note_cut, size, self._protected)
-                self._protected = size
-            if size > self._reach and self._team.rank == 0:
-                self._grow_to(size)
-            self._inner.truncate(size)
+                self._save_share(size, self._protected)
+            if max(size, self._watched) < self._reach and first_watched(size) < self._reach:
+                self._save(self._saver.note_unknown, max(size, self._size), self._reach)
+        if size < self._protected:
+            # Only now may a reader take those bytes from the log alone.
+            with self._team.step("journal: noting the cut"):
+                if self._team.rank == 0:
+                    self._save(self._saver.note_cut, size, self._protected)
+            self._protected = size
+        if size > self._reach and self._team.rank == 0:
+            self._grow_to(size)
+        self._tenure.least = min(self._tenure.least, size)
+        self._inner.truncate(size)
 
     # Committing
 
     def flush(self, sync: bool) -> None:
-        with self._turn:
-            try:
-                if self._replacement:
-                    self._replace_and_go_on(self._replacement, sync or self._synced)
-                elif self._commit_changes(sync or self._synced):
-                    self._renew_log()
-            except BaseException as error:
-                self._broken = error
-                raise
+        try:
+            if self._replacement:
+                self._replace_and_go_on(self._replacement, sync or self._synced)
+            elif self._commit_changes(sync or self._synced):
+                self._renew_log()
+        except BaseException as error:
+            self._broken = error
+            raise
 
-    def _commit_changes(self, sync: bool) -> bool:
+    def _commit_changes(self, sync: bool, closing: bool = False) -> bool:
         """Collective. Returns whether the log is full."""
         team, saver = self._team, self._saver
         if team.comm is None:  # The same without steps, which would double a small commit's time.
             changed, full = self._hand_over(sync)
-            size = self._record_commit(changed, sync)
+            size = self._record_commit(changed, sync, closing)
         else:
             changed, full = team.largest_of("journal: flushing", lambda: self._hand_over(sync))
             (size,) = team.largest_of(
                 "journal: committing",
-                lambda: [self._record_commit(changed, sync) if team.rank == 0 else 0],
+                lambda: [self._record_commit(changed, sync, closing) if team.rank == 0 else 0],
             )
         if changed:
             self._commit, self.has_changes = self._commit + 1, False
-            self._size = self._protected = self._reach = size
+            self._begin_transaction(size)
             saver.begin(self._commit)
         return bool(full)
 
     def _hand_over(self, sync: bool) -> tuple[int, int]:
         """Returns whether this rank has changed anything, and whether its lane is full."""
+        if self._team.rank:
+            self._tenure.require_uncut()
         self._inner.flush(sync)
         return self.has_changes, self._saver.end >= FULL_BYTES or self._saver.count >= FULL_RECORDS
 
-    def _record_commit(self, changed: int, sync: bool) -> int:
+    def _record_commit(self, changed: int, sync: bool, closing: bool) -> int:
         """On rank 0. Returns the file's size."""
-        log, size = self._saver.log, self._size
+        log = self._saver.log
+        size = self._tenure.checked_size(log, closing)
         if changed:
-            size = self._inner.size()
             if size > 2 * self._sampled_size:
                 self._saver.begin(self._commit + 1)
                 self._save(self._sample, size)
@@ -302,11 +352,13 @@ class JournalWriter(Handle):
                 self._log.set_status(Status(State.ACTIVE, 0, self._size))
         self._inner, self._inner_is_open = replacement.reopen(), True
         self._join()
+        self._begin_tenure()
 
     def _close_staged(self, sync: bool) -> int:
         """Drivers remember the name that they opened, so the handle cannot outlive the rename."""
         team = self._team
         with team.step("journal: flushing"):
+            self._tenure.require_uncut()
             self._inner.flush(sync)
         (size,) = team.largest_of("journal: the size", lambda: [0 if team.rank else self.size()])
         try:
@@ -324,7 +376,7 @@ class JournalWriter(Handle):
                 self._close_staged(self._synced)
                 self._replacement.publish(self._synced, False)
                 return
-            self._commit_changes(self._synced)
+            self._commit_changes(self._synced, closing=True)
         except Exception:
             with logged(f"rolling back {self._file!r} after a failed commit"):
                 self.abort()
@@ -337,34 +389,41 @@ class JournalWriter(Handle):
             self._ended_whole = True
             return
         try:
-            if self._has_started:
-                self._roll_back()
-            self._ended_whole = True
+            self._ended_whole = not self._has_started or self._roll_back()
         finally:
             self._inner.abort()
 
-    def _roll_back(self) -> None:
-        """What counts is the log on disk: a commit that failed may have happened all the same."""
+    def _roll_back(self) -> bool:
+        """What counts is the log on disk: a commit that failed may have happened all the same.
+
+        False if somebody else has changed the file. It is then left as it is, with its log.
+        """
         team, plan = self._team, None
         if team.rank:
             with logged(f"closing the journal of {self._file!r}"):
                 self.let_go()  # On a network file system, that lets rank 0 see this lane.
-        if not team.largest("journal: rolling back", self.has_changes)[0]:
-            return
+        changed, lost = team.largest_of(
+            "journal: rolling back", lambda: [self.has_changes, self._tenure.is_lost(self._log)]
+        )
+        if lost or not changed:
+            return not lost
         with team.step("journal: reading the log"):
             if self._log:
                 status = self._log.status()
                 plan = self._log, status, survey(self._log, status)
         self._rolled_back = True
         roll_back(self._inner, team, plan, sync=self._synced)
+        return True
 
     def close(self) -> None:
         try:
             self._close_inner()
             if self._ended_whole and self._log and self._team.rank == 0:
-                logs.retire(self._log, changed=self._rolled_back or self._commit > 0)
+                changed = self._rolled_back or self._commit > 0
+                logs.retire(self._log, self._tenure.last_stamp(changed=changed))
         finally:
             self.let_go()
+            self._tenure.end()
 
     def _close_inner(self) -> None:
         if self._inner_is_open:
