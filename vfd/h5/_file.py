@@ -5,7 +5,9 @@ from __future__ import annotations
 import io
 import os
 import warnings
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from types import TracebackType
 from typing import TYPE_CHECKING, Literal
@@ -15,10 +17,11 @@ import h5py
 import vfd
 
 from ._bridge import callbacks, private
-from ._bridge.guard import call
+from ._bridge.guard import call, require_no_call
 from ._bridge.types import Anything
 from ._opening import close_ids, open_file, start_with_h5py
 from ._serial.group import Group
+from ._serial.links import Pins
 from ._serial.options import Journal, Options, refuse_swmr
 from ._serial.session import guarded
 from ._serial.store import Ending, Store
@@ -85,8 +88,8 @@ class File(Group, h5py.File):
             raise TypeError("only a file that is open with mode r and no comm can be pickled")
         store = self._store
         keywords = options.keywords if store is session.store else {}
-        keywords = keywords | {"driver": store.file.driver, "journal": options.journal}
-        return partial(File, **keywords), (store.absolute_path,)
+        file, pins = store.file, session.links.pins
+        return _like, (store.absolute_path, file.driver, file.journal, file.version, pins, keywords)
 
     # What h5py's file has
 
@@ -149,6 +152,7 @@ class File(Group, h5py.File):
             Also wait until the storage has made it stable, as parallel h5py's `flush` does.
         """
         session = self.vfd_session
+        require_no_call()
         if self.id and session.owns(self.id):
             call(session, session.flush, partial(h5py.File.flush, self), sync)
         else:
@@ -157,7 +161,8 @@ class File(Group, h5py.File):
     def refresh(self) -> bool:
         """Move a reader to the newest commit of a journalled writer. Collective.
 
-        Groups and datasets must be looked up again afterwards, since the old ones are closed.
+        Groups and datasets must be looked up again afterwards, since the old ones are closed. If it
+        raises, it can be called again.
 
         Returns
         -------
@@ -166,12 +171,30 @@ class File(Group, h5py.File):
         """
         session = self.vfd_session
         with private.phil:
-            if not self.id:
+            require_no_call()
+            if not (self.id or session.awaits_refresh):
                 raise ValueError("the file is closed")
-            if not call(session, session.store.file.refresh):
+            if self.id and not call(session, session.advance):
                 return False
-            call(session, session.restart, partial(start_with_h5py, self, "r"))
+            try:
+                if self.id and not session.store.was_shared:
+                    call(session, session.restart, partial(start_with_h5py, self, "r"))
+                else:
+                    self._open_anew()
+            except BaseException:
+                if self.comm is not None and not session.store.file.closed:
+                    session.close(partial(close_ids, self), Ending())
+                self.vfd_session, session.awaits_refresh = session, True
+                raise
             return True
+
+    def _open_anew(self) -> None:
+        """With a store of its own, so that those who share the old one keep what they see."""
+        session = self.vfd_session
+        self._close(Ending())
+        path, journal = session.store.absolute_path, session.store.file.journal
+        options = replace(session.options, path=path, journal=journal, version=None, pins={})
+        open_file(self, File, options)
 
     # Closing
 
@@ -212,7 +235,24 @@ class File(Group, h5py.File):
     def _close(self, ending: Ending) -> None:
         session = self.vfd_session
         with private.phil:
+            require_no_call()
+            session.awaits_refresh = False
             if self.id and session.owns(self.id):
                 session.close(partial(close_ids, self), ending)
             elif self.id:
                 call(session, close_ids, self)
+
+
+def _like(
+    path: str,
+    driver: vfd.Driver | None,
+    journal: Journal,
+    version: Hashable,
+    pins: Pins,
+    keywords: dict[str, Anything],
+) -> File:
+    """A reader that shows what another did. Pickles name this function, so it stays as it is."""
+    options = Options(path, "r", driver, journal=journal, keywords=dict(keywords), pins=pins)
+    file = File.__new__(File)
+    open_file(file, File, replace(options, version=version))
+    return file

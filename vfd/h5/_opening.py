@@ -84,9 +84,8 @@ def _try_opening(
     aligns_small: bool,
 ) -> None:
     mode, writing = options.mode, options.mode != "r"
-    shared = options.comm is None and not (options.staged or options.journal)
-    found = sharing.find(options.path, options.driver, writing=writing) if shared else None
-    store = found or call(None, _new_store, options, parallel, shared)
+    found = _open_already(options)
+    store = found or call(None, _new_store, options, parallel)
     if found is None and mode in ("a", "x", "w-") and not store.eof:
         mode = "w"  # The file is ours, and empty.
     if isinstance(store, ParallelStore):
@@ -118,8 +117,19 @@ def _try_opening(
     session.opened()
 
 
-def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
-    file = options.open()
+def _open_already(options: Options) -> Store | None:
+    path, driver, journal = options.path, options.driver, bool(options.journal)
+    if options.comm is not None or options.staged:
+        return None
+    if options.version is not None:
+        return sharing.find_reader(path, driver, options.version, journal=journal)
+    return None if journal else sharing.find(path, driver, writing=options.mode != "r")
+
+
+def _new_store(options: Options, parallel: bool) -> Store:
+    file, shared = options.open(), options.comm is None and not options.staged
+    if shared and (twin := sharing.twin_of(file)):
+        return twin
     try:
         store = ParallelStore(file) if parallel else Store(file)
     except BaseException:
@@ -127,7 +137,7 @@ def _new_store(options: Options, parallel: bool, shared: bool) -> Store:
         raise
     sharing.remember(store, shared=shared)
     if options.is_temporary:
-        store.after_close.append(partial(vfd.delete, options.path, driver=options.driver))
+        store.after_closing_as_owner(partial(vfd.delete, options.path, driver=options.driver))
     return store
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import pickle
+import threading
 from collections.abc import Iterable
 
 from xarray import Dataset
@@ -11,6 +13,7 @@ from xarray.backends import (
     CachingFileManager,
     H5NetCDFStore,
     StoreBackendEntrypoint,
+    api,
 )
 
 import vfd
@@ -18,9 +21,24 @@ import vfd
 from ._bridge.types import Anything
 from ._file import File
 
+# The name and the version of the file that each thread has opened last.
+_last = threading.local()
+_time_of: Anything = vars(api).get("_get_mtime")
 
-def _open_netcdf(path: str, mode: str, driver: vfd.Driver | None, phony_dims: str) -> Anything:
-    """xarray calls this again in each process that needs the file."""
+
+def _version_or_time(name: object) -> object:
+    """xarray names dask arrays by a file's time, which a commit or a new ETag does not change."""
+    ours = vars(_last).pop("opened", None)
+    return ours[1] if ours and ours[0] is name else _time_of(name)
+
+
+vars(api)["_get_mtime"] = _version_or_time
+
+
+def _open_netcdf(
+    path: str, mode: str, phony_dims: str, driver: Anything = None, pickled: bytes | None = None
+) -> Anything:
+    """xarray calls this again in each process that needs the file. All get the same version."""
     import h5netcdf
 
     class NetcdfFile(h5netcdf.File):
@@ -28,7 +46,7 @@ def _open_netcdf(path: str, mode: str, driver: vfd.Driver | None, phony_dims: st
             super().close()
             file.close()  # h5netcdf leaves open a file that it was given.
 
-    file = File(path, mode, driver=driver)
+    file = File(path, mode, driver=driver) if pickled is None else pickle.loads(pickled)
     return NetcdfFile(file, mode, phony_dims=phony_dims, decode_vlen_strings=True)
 
 
@@ -56,10 +74,13 @@ class Engine(BackendEntrypoint):
             driver = driver or "fsspec"
         else:
             path = os.path.abspath(path)  # A worker may have another working directory.
-        options = {"driver": driver, "phony_dims": phony_dims}
-        manager = CachingFileManager(_open_netcdf, path, mode="r", kwargs=options)
+        with File(path, driver=driver) as file:
+            _last.opened = filename_or_obj, repr(file.vfd_session.store.file.version)
+            options = {"pickled": pickle.dumps(file), "phony_dims": phony_dims}
+            manager = CachingFileManager(_open_netcdf, path, mode="r", kwargs=options)
+            store = H5NetCDFStore(manager, group, "r", **({} if lock is None else {"lock": lock}))
         return StoreBackendEntrypoint().open_dataset(
-            H5NetCDFStore(manager, group, "r", **({} if lock is None else {"lock": lock})),
+            store,
             mask_and_scale=mask_and_scale,
             decode_times=decode_times,
             concat_characters=concat_characters,

@@ -7,7 +7,10 @@ inside a callback unasked: not the garbage collector, and not a signal handler t
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, ten times slower.
+import concurrent.futures.thread  # noqa: F401  (See the end of this module.)
 import gc
+import logging  # noqa: F401
+import os
 import threading
 import warnings
 from collections.abc import Callable
@@ -111,3 +114,18 @@ def call(caller: object, action: Callable[..., T], /, *arguments: Any, **keyword
             state.depth -= 1
             if not state.depth:
                 state.end()
+
+
+def require_no_call() -> None:
+    """For a commit, which must not fall inside a write. Another thread's call is waited for."""
+    with phil:
+        if state.depth:
+            raise RuntimeError(
+                "this call has interrupted another one in HDF5; in a signal handler, set a flag, "
+                "and make the call once the handler has returned"
+            )
+
+
+# A fork runs the hooks that were registered last first. So it waits for h5py's lock before it takes
+# those of thread pools and of logging, which the thread that holds h5py's lock may need.
+os.register_at_fork(before=phil.acquire, after_in_parent=phil.release, after_in_child=phil.release)

@@ -19,11 +19,15 @@ from .._bridge import files
 from .._bridge.private import phil
 from .._parallel.store import ParallelStore
 from .._serial.session import Session, open_sessions
-from .._serial.store import Ending
+from .._serial.store import DROPPED
 
 
 def _sessions() -> list[Session]:
-    return [session for session in open_sessions() if session.options.as_parallel_build]
+    return [
+        session
+        for session in open_sessions()
+        if session.options.as_parallel_build and not session.store.file.inherited
+    ]
 
 
 def _writers(path: str) -> list[Session]:
@@ -58,7 +62,7 @@ def close_dropped(path: str, mode: str, team: vfd.Team) -> None:
     if not team.largest("looking for dropped files", len(in_use) == len(ours))[0]:
         in_use = in_use.union(*comm.allgather(in_use))
         for session in (s for number, s in enumerate(ours) if number not in in_use):
-            session.close(partial(files.close_everything, session.store), Ending())
+            session.close(partial(files.close_everything, session.store), DROPPED)
     if mode != "r" and _writers(path):  # There is no lock to keep this second writer out.
         text = "this job still has the file open; close it first"
         raise BlockingIOError(errno.EAGAIN, text, path)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from math import prod
 
@@ -20,24 +20,17 @@ from .._serial.tiles import Tile
 
 _CHUNKS_AT_ONCE = 1 << 14
 
-# The files that this process has closed with no unallocated dataset in them, as they were then.
-_closed_here: dict[str, object] = {}
-
-
-def _stamp(file: vfd.File) -> object:
-    with suppress(OSError):
-        info = os.stat(file.driver.local_path(file.path) or "")
-        return file.eoa, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
-    return object()
+# The versions of the last few files that were closed here with nothing unallocated in them.
+_closed_here = deque[Hashable](maxlen=16)
 
 
 def remember_as_allocated(file: vfd.File) -> None:
-    _closed_here[os.path.abspath(file.path)] = _stamp(file)
+    _closed_here.append(file.version)
 
 
 def is_known_as_allocated(file: vfd.File) -> bool:
     """Were this wrong, a write would be refused: each dataset is also checked for itself."""
-    return _closed_here.pop(os.path.abspath(file.path), None) == _stamp(file)
+    return file.version in _closed_here
 
 
 def unallocated_datasets(location: ObjectId, path: bytes) -> list[bytes]:

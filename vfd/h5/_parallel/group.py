@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable
 
 import h5py
 import numpy as np
@@ -106,26 +105,6 @@ class Group(serial.Group):
         with dataset.collective:
             dataset[first:stop] = data[first:stop]
 
-    # While HDF5 walks a file, it cannot flush, and so `func` could store no string.
-
-    def visit(self, func: Callable[[Anything], Anything]) -> Anything:
-        return _first_result(map(func, self._listed(serial.Group.visit)))
-
-    def visititems(self, func: Callable[[Anything, H5Object], Anything]) -> Anything:
-        return _first_result(func(name, self[name]) for name in self._listed(serial.Group.visit))
-
-    def visit_links(self, func: Callable[[Anything], Anything]) -> Anything:
-        return _first_result(map(func, self._listed(serial.Group.visit_links)))
-
-    def visititems_links(self, func: Callable[[Anything, Anything], Anything]) -> Anything:
-        names = self._listed(serial.Group.visit_links)
-        return _first_result(func(name, self.get(name, getlink=True)) for name in names)
-
-    def _listed(self, walk: Callable[..., None]) -> list[Anything]:
-        names: list[Anything] = []
-        walk(self, names.append)
-        return names
-
     def require_dataset(self, *arguments: Anything, **keywords: Anything) -> H5Object:
         _refuse_what_ranks_cannot_share(keywords, self.vfd_session.options)
         return super().require_dataset(*arguments, **keywords)
@@ -147,6 +126,7 @@ class Group(serial.Group):
             session.blocks.require_nothing_waiting()
             serial.Group.copy(self, source, dest, name, *options, **keywords)
             return
+        store.require_owner()
         path = dest if target is not dest else name or posixpath.basename(origin.name)
         path = private.encoded(self, path)
         parent = target.get(posixpath.dirname(path) or b".", target)
@@ -177,10 +157,6 @@ class Group(serial.Group):
         session.store.steps.record("del", _last_part(self, name), hard and files.address_of(target))
         if target is not None:
             session.store.deleted.hold(target)
-
-
-def _first_result(results: Iterable[Anything]) -> Anything:
-    return next((result for result in results if result is not None), None)
 
 
 def _last_part(group: H5Object, name: Anything) -> bytes:

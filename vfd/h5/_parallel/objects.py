@@ -26,6 +26,7 @@ def replicated(
     @wraps(method)
     def on_all_ranks(self: H5Object, *arguments: Anything, **keywords: Anything) -> Anything:
         session: ParallelSession = self.vfd_session
+        session.store.require_owner()
         session.describe(method.__name__, private.id_of(self), *arguments, **keywords)
         with session.store.held(strings=strings):
             result = method(self, *arguments, **keywords)
@@ -106,6 +107,7 @@ class RegionReferences:
 
     @guarded
     def __getitem__(self, key: Anything) -> Anything:
+        self.vfd_session.store.require_owner()
         self.vfd_session.describe("regionref", self._dataset.id, key)
         with self.vfd_session.store.held(strings=True):
             return self._theirs[key]

@@ -13,8 +13,9 @@ from .._bridge import files
 from .._bridge.guard import call
 from .._bridge.types import Anything, Bytes, ObjectId
 from .._serial import sharing
+from .._serial.links import linked
 from .._serial.options import Options
-from .._serial.session import Session, linked
+from .._serial.session import Session
 from .._serial.store import Ending, Store
 from .blocks import WHOLE_FILE, Blocks
 from .store import ParallelStore
@@ -91,13 +92,14 @@ class ParallelSession(Session):
         return self.blocks.block(WHOLE_FILE, "the file")
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        self.store.require_owner()
         self._run_late(self.blocks.require_none_filtered, "flush")
         self._run_late(self.blocks.land_before, "flush")
         self._run_late(self.store.commit, "flush", sync=sync)
 
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         try:
-            if not self.is_opening:
+            if not (self.is_opening or self.store.file.inherited):
                 call(self, self._run_late, self.blocks.close, ending.error)
         except Exception as error:
             super().close(close_ids, Ending.of_with(error))

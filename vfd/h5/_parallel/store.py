@@ -226,14 +226,20 @@ class ParallelStore(Store):
     # A rank's own data
 
     def write_own(self, addr: int, memory: Bytes) -> None:
-        if self.narrow or (self.open_blocks and not self.queue.passes(addr, len(memory))):
+        if (
+            self.file.inherited
+            or self.narrow
+            or (self.open_blocks and not self.queue.passes(addr, len(memory)))
+        ):
             self.write_many_own([vfd.Vector([addr], len(memory), memory)])
         else:
             self.attempt(lambda: self.file.write(addr, memory, mem_type=MemType.DRAW))
 
     def write_many_own(self, request: Sequence[vfd.Pieces]) -> None:
         request = self.narrow(request) if self.narrow else request
-        if self.open_blocks:
+        if self.file.inherited:
+            self.write_for_a_child(request)
+        elif self.open_blocks:
             self.attempt(self._write_in_a_block, request)
         elif request:
             self.attempt(write_request, self.file, request)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from math import prod
 
@@ -148,9 +149,34 @@ class Dataset(InAFile, h5py.Dataset):
         return values
 
     def __setitem__(self, key: Anything, value: Anything) -> None:
-        if not self._write_plainly(key, value):
-            self._before_writing_through_hdf5()
-            super().__setitem__(key, value)
+        with self._if_a_child_may_write():
+            if not self._write_plainly(key, value):
+                self._before_writing_through_hdf5()
+                super().__setitem__(key, value)
+
+    @contextmanager
+    def _if_a_child_may_write(self) -> Iterator[None]:
+        """A forked child's write must reach the file at once, and change nothing else."""
+        store = self.vfd_session.store
+        if store.file.inherited and not self._is_written_in_place:
+            store.require_owner()
+        store.child_is_writing = True
+        try:
+            yield
+        finally:
+            store.child_is_writing = False
+
+    @cached_property
+    def _is_written_in_place(self) -> bool:
+        identifier, created = private.id_of(self), private.creation_list(self)
+        if self.dtype.hasobject or created.get_nfilters() or not self.vfd_session.holds(identifier):
+            return False
+        if self.chunks is None:
+            return identifier.get_offset() is not None and bool(identifier.get_storage_size())
+        room = identifier.get_access_plist().get_chunk_cache()[1]
+        count = prod(-(-n // chunk) for n, chunk in zip(self.shape, self.chunks, strict=True))
+        is_uncached = room < prod(self.chunks) * self.dtype.itemsize
+        return bool(is_uncached and identifier.get_num_chunks() >= count)
 
     def _before_writing_through_hdf5(self) -> None:
         private.keep_selections_whole(self)
@@ -214,9 +240,10 @@ class Dataset(InAFile, h5py.Dataset):
         self, source: Array, source_sel: Anything = None, dest_sel: Anything = None
     ) -> None:
         values, key = _selected(source, source_sel), ... if dest_sel is None else dest_sel
-        if values is None or not self._write_plainly(key, values):
-            self._before_writing_through_hdf5()
-            super().write_direct(source, source_sel, dest_sel)
+        with self._if_a_child_may_write():
+            if values is None or not self._write_plainly(key, values):
+                self._before_writing_through_hdf5()
+                super().write_direct(source, source_sel, dest_sel)
 
     def __array__(self, dtype: Anything = None, copy: bool | None = None) -> Anything:
         if copy is False or dtype is not None or self._plain_dtype is None or not self.size:
@@ -239,7 +266,15 @@ class Dataset(InAFile, h5py.Dataset):
         super().refresh()
 
     def __reduce__(self) -> tuple[Anything, ...]:
+        if self.is_virtual and self.file.mode == "r":
+            self._reach_the_sources()
         return operator.getitem, (self.file, self.name)
+
+    def _reach_the_sources(self) -> None:
+        """That fixes the commit of each, so that all copies of this dataset show the same."""
+        for mapping in {each.file_name: each for each in self.virtual_sources()}.values():
+            with suppress(OSError, ValueError, IndexError, RuntimeError, TypeError):
+                self[mapping.vspace.get_select_bounds()[0]]
 
 
 Dataset.append = guarded(Dataset.append)  # type: ignore[method-assign]

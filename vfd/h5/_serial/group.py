@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import h5py
 import numpy as np
@@ -19,7 +19,7 @@ from .session import guarded
 FILTER_KEYWORDS = ("compression", "shuffle", "fletcher32", "scaleoffset")
 
 
-@guarding(h5py.Group)
+@guarding(h5py.Group, but=("visit", "visititems", "visit_links", "visititems_links"))
 class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
     def __getitem__(self, name: Anything) -> H5Object:
         return self._with_best_cache(super().__getitem__(name), name)
@@ -30,6 +30,10 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
         found = super().get(name, default, *arguments, **keywords)
         own_access = any(arguments[2:]) or any(key.startswith("elink") for key in keywords)
         return found if found is default or own_access else self._with_best_cache(found, name)
+
+    def __setitem__(self, name: Anything, obj: Anything) -> None:
+        self.vfd_session.store.require_owner()
+        super().__setitem__(name, obj)
 
     def create_dataset(
         self,
@@ -66,6 +70,8 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
             origin = source if isinstance(source, h5py.HLObject) else self[source]
             dest.copy(origin, dest, *arguments, **keywords)
         else:
+            if isinstance(dest, Group) or not isinstance(dest, h5py.Group):
+                self.vfd_session.store.require_owner()
             super().copy(source, dest, *arguments, **keywords)
 
     def _with_best_cache(self, found: Anything, name: Anything) -> Anything:
@@ -88,6 +94,28 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
         access.set_chunk_cache(0, 0, 0.75)
         return private.reopened(found, h5d.open(self.id, private.encoded(self, name), access))
 
+    # The program's function runs between our calls, and not inside one. While HDF5 walks a file it
+    # cannot flush, and a signal would have to wait.
+
+    def visit(self, func: Callable[[Anything], Anything]) -> Anything:
+        return _first_result(map(func, self._listed(h5py.Group.visit)))
+
+    def visititems(self, func: Callable[[Anything, H5Object], Anything]) -> Anything:
+        return _first_result(func(name, self[name]) for name in self._listed(h5py.Group.visit))
+
+    def visit_links(self, func: Callable[[Anything], Anything]) -> Anything:
+        return _first_result(map(func, self._listed(h5py.Group.visit_links)))
+
+    def visititems_links(self, func: Callable[[Anything, Anything], Anything]) -> Anything:
+        names = self._listed(h5py.Group.visit_links)
+        return _first_result(func(name, self.get(name, getlink=True)) for name in names)
+
+    @guarded
+    def _listed(self, walk: Callable[..., None]) -> list[Anything]:
+        names: list[Anything] = []
+        walk(self, names.append)
+        return names
+
     @guarded
     def _names(self, backwards: bool) -> list[Anything]:
         return list(super().__reversed__() if backwards else super().__iter__())
@@ -100,6 +128,10 @@ class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
 
     def __reduce__(self) -> tuple[Anything, ...]:
         return operator.getitem, (self.file, self.name)
+
+
+def _first_result(results: Iterable[Anything]) -> Anything:
+    return next((result for result in results if result is not None), None)
 
 
 def is_stored_as_given(data: Anything, shape: Anything, dtype: Anything) -> bool:

@@ -25,7 +25,8 @@ def guarding(theirs: type, *, but: tuple[str, ...] = ()) -> Callable[[C], C]:
         for name in {*vars(theirs), *_PROPERTIES} - {*but}:
             member = getattr(ours, name, None)
             if name in _PROPERTIES and isinstance(member, property):
-                getter, setter = (f and guarded(f) for f in (member.fget, member.fset))
+                getter = member.fget and guarded(member.fget)
+                setter = member.fset and guarded(member.fset, changes=True)
                 setattr(ours, name, property(getter, setter, doc=member.__doc__))
             elif callable(member) and (name in _SPECIAL or not name.startswith("_")):
                 setattr(ours, name, guarded(member))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
@@ -12,6 +13,7 @@ import h5py
 import vfd
 
 from .._bridge.types import Anything
+from .links import Pins
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -41,6 +43,9 @@ class Options:
     locking: bool = True
     # For h5py's core driver with no backing store: the file is a copy in memory, until it closes.
     is_temporary: bool = False
+    # For a reader that is to show what another does: that one's version, and those of its links.
+    version: Hashable | None = None
+    pins: Pins = field(default_factory=dict)
 
     def check(self, team: vfd.Team) -> None:
         """Raise for what is wrong, and bring the rest into its plain form."""
@@ -111,6 +116,7 @@ class Options:
             staged=self.staged,
             locking=self.locking,
             journal=self.journal,
+            version=self.version,
         )
 
 

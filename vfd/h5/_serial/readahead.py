@@ -19,7 +19,8 @@ _CHUNK_BYTES_AT_ONCE = 8 << 20
 class MetadataBlocks:
     """The aligned blocks around the metadata that was read most recently.
 
-    The raw data in a block may be out of date, and is never read from here.
+    Each of this process's writes reaches them. Another rank's values may be out of date here,
+    so raw data is never read from them.
     """
 
     def __init__(self, file: vfd.File) -> None:
@@ -49,12 +50,19 @@ class MetadataBlocks:
         return block
 
     def update(self, addr: int, data: bytes | memoryview) -> None:
-        """Follow a write of metadata."""
+        """Follow a write."""
+        if len(data) > _BLOCK:
+            self.forget(addr, addr + len(data))
+            return
         for number in range(addr // _BLOCK, (addr + len(data) - 1) // _BLOCK + 1):
             if (block := self._blocks.get(number)) is not None:
                 offset = addr - number * _BLOCK
                 inside = data[max(0, -offset) : _BLOCK - offset]
                 block[max(0, offset) : max(0, offset) + len(inside)] = inside
+
+    def forget(self, start: int, stop: int) -> None:
+        for number in [n for n in self._blocks if start // _BLOCK <= n < -(-stop // _BLOCK)]:
+            del self._blocks[number]
 
     def clear(self) -> None:
         self._blocks.clear()

@@ -6,9 +6,8 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
-from weakref import WeakValueDictionary
 
 import vfd
 
@@ -16,6 +15,7 @@ from .._bridge import callbacks, files
 from .._bridge.guard import call, state
 from .._bridge.types import Anything, H5Object, ObjectId, PropertyList
 from . import sharing
+from .links import Links, is_outdated
 from .options import Options
 from .store import Ending, Store
 
@@ -40,10 +40,16 @@ class Session:
         store.hold()
         self._holds_store = True
         self._file_number: int | None = None
+        self.links = Links(
+            locking=options.locking, journal=bool(options.journal), pins=options.pins
+        )
+        self.awaits_refresh = False  # A refresh has closed the file, and could not open it again.
 
     def opened(self) -> None:
         self.is_opening = False
         self.store.file.at_exit(self._at_exit)
+        if self.store not in _sessions:
+            self.store.after_close.append(partial(_sessions.pop, self.store))
         _sessions[self.store] = self
         # A file closes when its last object is dropped. A collective close cannot be left to that.
         if self.store.file.team.comm is None:
@@ -89,14 +95,26 @@ class Session:
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.store.flush_all(flush_hdf5, sync)
 
+    def advance(self) -> bool:
+        """Collective: whether there is anything newer. The store moves on, unless it is shared."""
+        store, file = self.store, self.store.file
+        if file.mode == "r" and store.was_shared:
+            path, journal = store.absolute_path, bool(file.journal)
+            moved = is_outdated(path, file.driver, file.version, journal=journal)
+        else:
+            moved = file.refresh()
+        return bool(file.team.largest("refresh: the links", moved or self.links.are_outdated())[0])
+
     def restart(self, start: Callable[[], None]) -> None:
         """Have HDF5 close the file, whose contents have changed under it, and open it again."""
         self.store.hold()
         self.is_opening = True
+        self.links.pins.clear()
         try:
             files.close_everything(self.store)
             self.store.start_again()
-            start()
+            with self.store.file.team.step("refresh: opening the HDF5 file"):
+                call(self, start)
         finally:
             self.is_opening = False
             self.store.release()
@@ -135,7 +153,7 @@ class Session:
 
     def _at_exit(self, error: BaseException | None) -> None:
         """HDF5's own exit handler would call the driver after Python has gone."""
-        ending = Ending() if error is None else Ending.of_with(error)
+        ending = _LEFT_OPEN if error is None else Ending.of_with(error)
         self.close(partial(files.close_everything, self.store), ending)
 
     def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
@@ -151,11 +169,19 @@ class Session:
         )
 
     def _other_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
-        return _shared_store(path, driver, writing, self.options.locking)
+        return self.links.store_of(path, driver, writing)
 
 
-# The latest session of each store. Its file keeps it alive, to close at exit.
-_sessions = WeakValueDictionary[object, Session]()
+# The latest session of each open store.
+_sessions: dict[object, Session] = {}
+# At exit, `vfd.File` closes itself once HDF5 has let go of it.
+_LEFT_OPEN = Ending(lambda file: None)
+# The methods that change more than a dataset's values.
+_CHANGES = {
+    *("create", "modify", "create_dataset", "create_group", "create_virtual_dataset", "move"),
+    *("__delitem__", "resize", "append", "set_extent", "make_scale", "attach_scale"),
+    *("detach_scale", "write_direct_chunk"),
+}
 
 
 def session_of(thing: ObjectId) -> Session | None:
@@ -168,14 +194,17 @@ def open_sessions() -> list[Session]:
     return [session for session in _sessions.values() if not session.store.file.closed]
 
 
-def guarded(method: Callable[..., Anything]) -> Callable[..., Anything]:
+def guarded(method: Callable[..., Anything], *, changes: bool = False) -> Callable[..., Anything]:
     """Run a method of one of our objects inside the guard, and adopt what it returns."""
+    changes = changes or method.__name__ in _CHANGES
 
     @wraps(method)
     def through_the_session(
         self: H5Object, /, *arguments: Anything, **keywords: Anything
     ) -> Anything:
         session = self.vfd_session
+        if changes:
+            session.store.require_owner()
         return call(session, session.run, method, self, *arguments, **keywords)
 
     return through_the_session
@@ -191,7 +220,9 @@ def open_for_hdf5(path: str, writing: bool) -> Store | None:
     for candidate, driver in _candidates(path, session):
         try:
             if session is None:
-                return _shared_store(candidate, driver, writing, locking=True)
+                return Links(locking=True, journal=False, pins={}).store_of(
+                    candidate, driver, writing
+                )
             session.follows_links = True
             return session.linked_store(candidate, driver, writing)
         except (FileNotFoundError, NotADirectoryError) as error:
@@ -213,29 +244,6 @@ def _candidates(path: str, session: Session | None) -> Iterator[tuple[str, vfd.D
         if session is not None and session.options.driver is not None:
             yield candidate, session.options.driver
         yield candidate, None
-
-
-def _shared_store(path: str, driver: vfd.Driver | None, writing: bool, locking: bool) -> Store:
-    store = sharing.find(path, driver, writing=writing)
-    if store is None:
-        file = vfd.open(path, "r+" if writing else "r", driver=driver, locking=locking)
-        store = linked(Store, file, shared=True)
-    return store
-
-
-def linked(kind: type[Store], file: vfd.File, *, shared: bool) -> Store:
-    """A store for a file that only HDF5 holds open."""
-    try:
-        store = kind(file)
-        if file.mode != "r":
-            store.check_superblock()
-    except BaseException:
-        with suppress(Exception):
-            file.abort()
-        raise
-    sharing.remember(store, shared=shared)
-    file.at_exit(lambda error: call(None, files.close_everything, store))
-    return store
 
 
 def unopened_source() -> BaseException | None:

@@ -1,8 +1,13 @@
-"""The stores of this process: a file that is opened twice, or through a link, has only one."""
+"""The stores of this process: a file that is opened twice, or through a link, has only one.
+
+A writer's store serves every later opening. Readers share one only if they show the same version.
+"""
 
 from __future__ import annotations
 
+import mmap
 import os
+from collections.abc import Hashable
 from contextlib import suppress
 
 import vfd
@@ -11,6 +16,8 @@ from .store import Store, innermost
 
 # For each store, what identifies its file. That is None if the store is not to be shared.
 _open_stores: dict[Store, object] = {}
+# For each writer that was open at a fork: a byte that children see, set once it has been closed.
+_closed_flags: dict[Store, mmap.mmap] = {}
 
 
 def identity(path: str, driver: vfd.Driver | None) -> object:
@@ -22,22 +29,67 @@ def identity(path: str, driver: vfd.Driver | None) -> object:
     return type(innermost(driver)), os.path.abspath(path)
 
 
+def _stores_of(path: str, driver: vfd.Driver | None) -> list[Store]:
+    wanted = identity(path, driver) if _open_stores else None
+    found = [store for store, known in list(_open_stores.items()) if known == wanted]
+    return [store for store in found if store not in _closed_flags or not _closed_flags[store][0]]
+
+
 def find(path: str, driver: vfd.Driver | None, *, writing: bool) -> Store | None:
-    """Readers with different drivers stay apart, so that each gets the one it asked for."""
-    wanted = identity(path, driver)
-    for store, known in _open_stores.items():
-        same_driver = driver is None or driver == store.file.driver
-        if known == wanted and (writing or same_driver or store.file.mode != "r"):
-            return store
+    """A writer's store. For a writer also a plain reader's, which HDF5 then refuses."""
+    for store in _stores_of(path, driver):
+        if store.file.mode != "r" or (writing and not store.file.journal):
+            return _shared(store)
     return None
 
 
+def find_reader(
+    path: str, driver: vfd.Driver | None, version: Hashable, *, journal: bool
+) -> Store | None:
+    """Readers with different drivers stay apart, so that each gets the one it asked for."""
+    for store in _stores_of(path, driver):
+        file = store.file
+        suits = file.mode == "r" and driver in (None, file.driver) and (file.journal or not journal)
+        if suits and file.version == version:
+            return _shared(store)
+    return None
+
+
+def twin_of(file: vfd.File) -> Store | None:
+    """The store that can stand for a reader that has just been opened, which is then closed."""
+    if file.mode != "r" or file.journal:  # One that follows a journal keeps its own place in it.
+        return None
+    if store := find_reader(file.path, file.driver, file.version, journal=False):
+        file.close()
+    return store
+
+
+def _shared(store: Store) -> Store:
+    store.was_shared = True
+    return store
+
+
 def remember(store: Store, *, shared: bool) -> None:
-    """A store with a journal is not shared, since each of its readers sees its own commit."""
     file = store.file
-    _open_stores[store] = identity(file.path, file.driver) if shared and not file.journal else None
-    store.after_close.append(lambda: _open_stores.pop(store))
+    is_private = not shared or (file.mode != "r" and file.journal)
+    _open_stores[store] = None if is_private else identity(file.path, file.driver)
+    store.after_close.append(lambda: _forget(store))
+
+
+def _forget(store: Store) -> None:
+    del _open_stores[store]
+    if (flag := _closed_flags.pop(store, None)) is not None and not store.file.inherited:
+        flag[0] = 1
 
 
 def open_names() -> set[str]:
     return {os.path.basename(store.file.path) for store in _open_stores}
+
+
+def _before_fork() -> None:
+    for store in list(_open_stores):
+        if store.file.mode != "r" and store not in _closed_flags:
+            _closed_flags[store] = mmap.mmap(-1, 1)
+
+
+os.register_at_fork(before=_before_fork)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Self
 
 import vfd
 from vfd import MemType
+from vfd.kit import bounds
 
 from .._bridge import files
 from .._bridge import library as hdf5
@@ -36,6 +38,9 @@ class Ending:
         """As at the end of a `with` block."""
         kind = None if error is None else type(error)
         return cls(lambda file: file.__exit__(kind, error, None), error)
+
+
+DROPPED = Ending(vfd.File.close_dropped)
 
 
 class MemberSizeError(vfd.OptionError):
@@ -66,6 +71,8 @@ class Store:
         self.after_close: list[Callable[[], object]] = []
         self.meetings: Meetings | None = None
         self.open_blocks = 0  # The collective blocks that this rank is in.
+        self.was_shared = False  # Whether more than one opening has used it.
+        self.child_is_writing = False  # In a forked child: whether a dataset is being assigned to.
         self._users = 0
         self._failure_was_raised = self._finished = False
         self.family_block: tuple[bytes, int] | None = None
@@ -76,9 +83,13 @@ class Store:
         file.before_close(self._finish)
 
     def _features(self) -> int:
-        """Those of sec2. A writer goes without the sieve buffer, which would hold raw data."""
-        features = hdf5.AGGREGATE_METADATA | hdf5.ACCUMULATE_METADATA | hdf5.AGGREGATE_SMALL_DATA
-        return features | (hdf5.DATA_SIEVE if self.file.mode == "r" else 0)
+        """Those of sec2, but a writer goes without the sieve buffer and the accumulator.
+
+        Both can hold a dataset's values, and would write them back over what was written past HDF5.
+        """
+        features = hdf5.AGGREGATE_METADATA | hdf5.AGGREGATE_SMALL_DATA
+        buffers = hdf5.DATA_SIEVE | hdf5.ACCUMULATE_METADATA
+        return features | (buffers if self.file.mode == "r" else 0)
 
     def check_superblock(self) -> None:
         """Before HDF5 opens an existing file for writing."""
@@ -111,10 +122,13 @@ class Store:
         self.metadata.clear()  # A reader sees the file as it is when it first looks inside.
         if self.file.team.size > 1:
             self.meetings = Meetings(self.file.team)
-            self.after_close.append(self.meetings.after_close)
+            self.after_closing_as_owner(self.meetings.after_close)
+
+    def after_closing_as_owner(self, work: Callable[[], object]) -> None:
+        self.after_close.append(lambda: self.file.inherited or work())
 
     def _all_move_now(self, request: Sequence[vfd.Pieces], *, writing: bool) -> bool:
-        if self.meetings is None or not self.open_blocks:
+        if self.meetings is None or not self.open_blocks or self.file.inherited:
             return False
         return self.meetings.all_move_now(request, writing=writing, place=self._place())
 
@@ -157,7 +171,7 @@ class Store:
     def set_eoa(self, eoa: int) -> None:
         self.eoa = eoa
         # The file's own eoa falls only when it is truncated, so that we may read ahead.
-        if eoa > self.file.eoa and self.failure is None:
+        if eoa > self.file.eoa and self.failure is None and not self.file.inherited:
             self.file.set_eoa(eoa)
 
     def read(self, kind: MemType, addr: int, memory: Bytes) -> None:
@@ -172,16 +186,36 @@ class Store:
             self.overlay.show_at(addr, memory)
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        if self.file.inherited:
+            if kind is MemType.DRAW and self.child_is_writing:
+                self.write_for_a_child([vfd.Vector([addr], len(memory), memory)])
+            else:  # HDF5 is making room in its caches, whose contents are the parent's to write.
+                self.overlay.put(addr, memory.tobytes())
+            return
         self.eof = max(self.eof, addr + len(memory))
         self.attempt(lambda: self.file.write(addr, memory, mem_type=kind))
-        if kind is not MemType.DRAW:
-            self.metadata.update(addr, memory.data)
+        self.metadata.update(addr, memory.data)
         if self.failure and (kind is not MemType.DRAW or is_global_heap(bytes(memory[:4]))):
             self.overlay.put(addr, memory.tobytes())
 
     def write_selected(self, kind: MemType, addr: int, memory: Bytes) -> None:
-        """A selection that is a single piece."""
-        self.write(kind, addr, memory)
+        """A selection that is a single piece. It comes from the program, and not from a cache."""
+        if self.file.inherited:
+            self.write_for_a_child([vfd.Vector([addr], len(memory), memory)])
+        else:
+            self.write(kind, addr, memory)
+
+    def write_for_a_child(self, request: Sequence[vfd.Pieces]) -> None:
+        """A failure is this write's alone, since the child has nothing to finish."""
+        write_request(self.file, request)
+
+    def require_owner(self) -> None:
+        """Before a change that would stay in a forked child's memory."""
+        if self.file.inherited:
+            raise io.UnsupportedOperation(
+                f"{self.file.path!r} was opened by another process. A forked child may read it, "
+                "and may assign numbers to unfiltered, uncached datasets that have their space"
+            )
 
     def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
         if self._all_move_now(request, writing=False):
@@ -195,20 +229,24 @@ class Store:
         self.overlay.show_in(request)
 
     def write_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
-        self.eof = max(self.eof, *(pieces.stop for pieces in request))
+        if self.file.inherited:
+            self.write_for_a_child(request)
+            return
+        start, stop = bounds(request)
+        self.eof = max(self.eof, stop)
         self.attempt(write_request, self.file, request, kind)
-        if kind is not MemType.DRAW:
-            self.metadata.clear()
+        self.metadata.forget(start, stop)
 
     def truncate(self) -> None:
-        if self.eoa != self.eof:
+        if self.eoa != self.eof and not self.file.inherited:
+            self.metadata.forget(self.eoa, self.eof)
             self.attempt(self.file.set_eoa, self.eoa)
             self.attempt(self.file.truncate)
             self.eof = self.eoa
 
     def flush(self) -> None:
         # HDF5 also calls this for a single object, when the file as a whole is not fit to commit.
-        if not self.file.journal:
+        if not (self.file.journal or self.file.inherited):
             self.attempt(lambda: self.file.flush(sync=False))
 
     # Our own calls
@@ -218,13 +256,16 @@ class Store:
 
     def write_own(self, addr: int, memory: Bytes) -> None:
         """Write values of a dataset past HDF5."""
-        self.write(MemType.DRAW, addr, memory)
+        self.write_selected(MemType.DRAW, addr, memory)
 
     def write_many_own(self, request: Sequence[vfd.Pieces]) -> None:
         self.write_many(MemType.DRAW, request)
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.require_sound()
+        if self.file.inherited:
+            self.file.flush(sync=sync)
+            return
         flush_hdf5()
         if sync or self.file.journal:
             self.attempt(lambda: self.file.flush(sync=sync))
@@ -244,13 +285,15 @@ class Store:
     def hold(self) -> None:
         self._users += 1
 
-    def release(self, ending: Ending = Ending()) -> None:
+    def release(self, ending: Ending = DROPPED) -> None:
         """The last user closes the file."""
         self._users -= 1
         if not self._users:
             try:
-                self._close(ending)
+                self.file.close() if self.file.inherited else self._close(ending)
             finally:
+                self.metadata.clear()
+                self.overlay = Overlay()
                 while self.after_close:
                     self.after_close.pop()()
             if ending.error is None and not self._failure_was_raised:
@@ -259,7 +302,7 @@ class Store:
     def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
         """Have HDF5 close its objects and the file."""
         close_ids()
-        if self._users > 1 and (self.file.staged or self.file.journal):
+        if self._users > 1 and self.file.mode != "r" and (self.file.staged or self.file.journal):
             files.close_everything(self)  # Another identifier must not get to decide the ending.
 
     def _close(self, ending: Ending) -> None:
@@ -276,7 +319,7 @@ class Store:
 
     def dropped_work(self) -> str | None:
         """What a file that was closed by an exception has lost."""
-        if self.file.mode == "r" or self._finished or not self.file.closed:
+        if self.file.mode == "r" or self._finished or self.file.inherited or not self.file.closed:
             return None
         if self.file.staged:
             return f"The staged file {self.file.path!r} was discarded."
