@@ -41,9 +41,6 @@ class PosixDriver(vfd.Driver):
     capabilities = vfd.Capabilities(parallel=True, thread_safe=True, locking=True, staged=True)
     tuning: vfd.kit.Tuning | None = None
 
-    def check(self, request: vfd.OpenRequest) -> None:
-        check_on_all_ranks(request, f"posix with {self.tuning}")
-
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         return LocalFile(
             open_on_all_ranks(request, f"posix with {self.tuning}"), request, self.tuning
@@ -100,10 +97,16 @@ def open_on_all_ranks(request: vfd.OpenRequest, settings: str) -> io.FileIO:
     if team.size == 1:
         return open_file(path, mode)
     with ExitStack() as undo:
+        spares = team.rank == 0 and mode == "w" and _has_data(path)
         if team.rank == 0:
-            file = undo.enter_context(open_file(path, mode))
-        if mode in ("w", "x"):
-            team.barrier(f"creating: {settings}")
+            file = undo.enter_context(open_file(path, "r+" if spares else mode))
+        if mode in ("w", "x") and team.largest(f"creating: {settings}", spares)[0]:
+            # What could refuse the open is tried before the old file is emptied.
+            with team.step("reaching the old file"):
+                _join(path, "r+", team.rank).close()
+            with team.step("emptying the old file"):
+                if spares:
+                    file.truncate(0)
         if team.rank:
             file = undo.enter_context(_join(path, "r" if mode == "r" else "r+", team.rank))
         host = zlib.crc32(socket.gethostname().encode())
@@ -115,14 +118,8 @@ def open_on_all_ranks(request: vfd.OpenRequest, settings: str) -> io.FileIO:
     return file
 
 
-def check_on_all_ranks(request: vfd.OpenRequest, settings: str) -> None:
-    """Collective: try what could refuse `open_on_all_ranks`, before mode w empties an old file."""
-    team, path = request.team, request.path
-    if request.mode != "w" or team.size == 1:
-        return
-    has_data = team.rank == 0 and os.path.isfile(path) and os.path.getsize(path) > 0
-    if team.largest(f"replacing: {settings}", has_data)[0]:
-        _join(path, "r+", team.rank).close()
+def _has_data(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > 0
 
 
 def _join(path: str, mode: str, rank: int) -> io.FileIO:

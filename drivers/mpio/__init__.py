@@ -64,13 +64,10 @@ class MpioDriver(vfd.Driver):
                     f"the hint {key}={value!r} needs a name of 1 to {_LONGEST_KEY} characters "
                     f"and a value of 1 to {_LONGEST_VALUE}"
                 )
-        posix.check_on_all_ranks(request, self._settings())
-
-    def _settings(self) -> str:
-        return f"mpio with hints {sorted(self._hints().items())}, {self.collective}, {self.tuning}"
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         hints, tuning = self._hints(), self.tuning
+        settings = f"mpio with hints {sorted(hints.items())}, {self.collective}, {tuning}"
         # Open MPI's collective write hides a failure, so it is used only when asked for.
         by_mpi_io = self.collective == "mpi-io" or (self.collective == "auto" and not is_open_mpi())
         if self.collective != "auto":
@@ -84,7 +81,7 @@ class MpioDriver(vfd.Driver):
             )
         # MPI_File_open cannot truncate, its errors are vague, and Open MPI's hangs if only some
         # ranks can open the file. So all ranks first open it in the ordinary way.
-        with posix.open_on_all_ranks(request, self._settings()) as file:
+        with posix.open_on_all_ranks(request, settings) as file:
             # On a local disk, MPI-IO adds only its own time to each piece.
             local = self.collective == "auto" and vfd.kit.is_on_local_disk(request.path)
             return MpioHandle(

@@ -17,7 +17,7 @@ from zlib import crc32
 
 from vfd._driver.driver import Driver
 from vfd._driver.forwarding import Operation
-from vfd._driver.handle import Context
+from vfd._driver.handle import Context, Handle
 from vfd._errors import AddressError, DamagedError
 from vfd._file.choosing import Journal
 from vfd._file.journal.reader import JournalReader
@@ -83,6 +83,10 @@ class File:
         self._driver, self._eoa = storage.driver, storage.size
         self._sees_one_commit = isinstance(storage.handle, JournalReader)
 
+    @property
+    def _handle(self) -> Handle:
+        return self._life.handle
+
     def __repr__(self) -> str:
         state = "closed" if self.closed else f"mode {self.mode}"
         return f"<vfd.File {self.path!r} ({self._driver.name}, {state})>"
@@ -128,7 +132,7 @@ class File:
 
         It can be compared, pickled, and given to `vfd.open`. Readers of one path whose versions
         are equal read the same bytes. A writer's version is that of the state which it found, and
-        once it is closed, on rank 0, that of the state which it left.
+        once it is closed that of the state which it left. Only its rank 0 has them.
         """
         version = self._life.storage.version
         return version._replace(size=self._eoa) if self.closed and self.mode != "r" else version
@@ -298,7 +302,7 @@ class File:
     def _write_in_turn(self, addr: int, view: memoryview, context: Context) -> None:
         """Another thread may have closed the file, and may commit as soon as this returns."""
         try:
-            self._life.handle.write_fully(addr, view, context)
+            self._handle.write_fully(addr, view, context)
         except BaseException as error:
             self._life.note(error, writing=True)
             raise
@@ -355,7 +359,7 @@ class File:
             return self._life.extent.stored_part(checked_parts(parts, self._eoa, reading=True))
 
         def move(request: Sequence[Pieces], context: Context) -> None:
-            self._life.handle.read_selection(request, context)
+            self._handle.read_selection(request, context)
             self._life.extent.check_request(request)
 
         self._transfer(Operation.READ_SELECTION, check, move, transfer, mem_type, writing=False)
@@ -385,7 +389,7 @@ class File:
             return checked_parts(parts, self._eoa, reading=False)
 
         def move(request: Sequence[Pieces], context: Context) -> None:
-            self._life.handle.write_selection(request, context)
+            self._handle.write_selection(request, context)
 
         self._life.in_turn(
             self._transfer, Operation.WRITE_SELECTION, check, move, transfer, mem_type, True
@@ -438,7 +442,7 @@ class File:
             return as_vector(self._life.extent.stored_part([vector])) if vector.count else vector
 
         def move(vector: Vector, context: Context) -> None:
-            self._life.handle.read_vector(vector, context)
+            self._handle.read_vector(vector, context)
             self._life.extent.check_request([vector] if vector.count else [])
 
         self._transfer(call, check, move, transfer, kind, writing=False)
@@ -450,7 +454,7 @@ class File:
             return checked_vector(given(), self._eoa, reading=False)
 
         def move(vector: Vector, context: Context) -> None:
-            self._life.handle.write_vector(vector, context)
+            self._handle.write_vector(vector, context)
 
         self._life.in_turn(self._transfer, call, check, move, transfer, kind, True)
 
@@ -509,7 +513,7 @@ class File:
             self._require_open(writing=True)
         self._life.extent.forget()
         with self._collective("the end of truncate", writing=True):
-            self._life.handle.truncate(self._eoa)
+            self._handle.truncate(self._eoa)
 
     def flush(self, *, sync: bool = True) -> None:
         """Collective: hand all that any rank has written to the storage.
@@ -699,16 +703,16 @@ class File:
 
         def is_short() -> list[int]:
             self._life.require_whole()
-            return [self._team.rank == 0 and self._life.handle.size() < self._eoa]
+            return [self._team.rank == 0 and self._handle.size() < self._eoa]
 
         with self._life.noting():
             (short,) = self._team.largest_of("close: the size", is_short)
         if short:
             with self._collective("close: growing"):
-                self._life.handle.truncate(self._eoa)
+                self._handle.truncate(self._eoa)
         if self.staged:
             with self._collective("commit: syncing"):
-                self._life.handle.flush(True)
+                self._handle.flush(True)
         return self._eoa > 0
 
 

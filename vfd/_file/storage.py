@@ -288,4 +288,14 @@ class _Opening:
                 remove_draft(self._file)
             return version
 
-        return self._team.from_first("open: the size", measure)
+        if request.mode == "r":
+            return self._team.from_first("open: the size", measure)
+        version = Version(0, 0, 0, 0)  # The other ranks of a writer need only the size.
+
+        def size() -> list[int]:
+            nonlocal version
+            version = version if self._team.rank else measure()
+            return [version.size]
+
+        (found,) = self._team.largest_of("open: the size", size)
+        return version._replace(size=found)

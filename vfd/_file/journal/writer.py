@@ -76,13 +76,6 @@ class JournalWriter(Handle):
                 self._inner.flush(True)
         self._size = size
         self._renew_log()
-        self._begin_tenure()
-
-    def _begin_tenure(self) -> None:
-        self._tenure = Tenure(self._inner, self._file)
-        with self._team.step("journal: holding the file"):
-            if self._team.rank == 0:
-                self._tenure.begin(self._size)
 
     def _renew_log(self) -> None:
         with self._team.step("journal: a new log"):
@@ -126,6 +119,10 @@ class JournalWriter(Handle):
             if self._log is None:
                 text = f"rank {self._team.rank} cannot see the journal; it needs a shared folder"
                 raise FileNotFoundError(errno.ENOENT, text, logs.log_path(self._file))
+            if not self._has_started:
+                self._tenure = Tenure(self._inner, self._file)
+                if self._team.rank == 0:
+                    self._tenure.begin(self._size)
             self._saver = Saver(self._log, self._team, self._commit)
             self._begin_transaction(self._size)
             if self._team.rank == 0:
@@ -352,7 +349,6 @@ class JournalWriter(Handle):
                 self._log.set_status(Status(State.ACTIVE, 0, self._size))
         self._inner, self._inner_is_open = replacement.reopen(), True
         self._join()
-        self._begin_tenure()
 
     def _close_staged(self, sync: bool) -> int:
         """Drivers remember the name that they opened, so the handle cannot outlive the rename."""

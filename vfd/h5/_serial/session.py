@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import warnings
@@ -153,8 +154,12 @@ class Session:
 
     def _at_exit(self, error: BaseException | None) -> None:
         """HDF5's own exit handler would call the driver after Python has gone."""
-        ending = _LEFT_OPEN if error is None else Ending.of_with(error)
-        self.close(partial(files.close_everything, self.store), ending)
+        ending = Ending() if error is None else Ending.of_with(error)
+        try:
+            self.close(partial(files.close_everything, self.store), ending)
+        except vfd.DamagedError as damage:
+            if damage.errno != errno.ENOENT:  # A scratch file may well have been removed.
+                raise
 
     def linked_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         """The store of a file that an external link or a virtual dataset names."""
@@ -174,8 +179,6 @@ class Session:
 
 # The latest session of each open store.
 _sessions: dict[object, Session] = {}
-# At exit, `vfd.File` closes itself once HDF5 has let go of it.
-_LEFT_OPEN = Ending(lambda file: None)
 # The methods that change more than a dataset's values.
 _CHANGES = {
     *("create", "modify", "create_dataset", "create_group", "create_virtual_dataset", "move"),
