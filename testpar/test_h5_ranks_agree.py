@@ -351,7 +351,7 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
         vfd.h5.File(folder / "f.h5", driver="log", comm=comm) as file,
         file["d"].collective,
     ):
-        patch.setattr("vfd.h5._serial.meetings._READ_BYTES_PER_SECOND", 1 if readers == 3 else 1e8)
+        patch.setattr("vfd.h5._store.meetings._READ_BYTES_PER_SECOND", 1 if readers == 3 else 1e8)
         for _ in range(2):
             comm.Barrier()
             if comm.rank < readers:
@@ -384,8 +384,8 @@ def test_a_write_of_no_field_changes_nothing(comm, folder, width):
 def test_ranks_write_together_if_all_come_and_else_at_the_end(comm, folder, late):
     values = np.arange(1 << 19).reshape(-1, 256)
     with pytest.MonkeyPatch.context() as patch, create(comm, folder) as file, file.collective:
-        patch.setattr("vfd.h5._serial.meetings._WRITE_BYTES_PER_SECOND", 1e6)
-        patch.setattr("vfd.h5._serial.meetings._LONGEST_WAIT", 30 if late == "nobody" else 0.3)
+        patch.setattr("vfd.h5._store.meetings._WRITE_BYTES_PER_SECOND", 1e6)
+        patch.setattr("vfd.h5._store.meetings._LONGEST_WAIT", 30 if late == "nobody" else 0.3)
         dataset = file.create_dataset("d", values.shape, "i8")
         between = {"nobody": int, "by a barrier": comm.Barrier}.get(
             late, partial(file.create_group, "g")

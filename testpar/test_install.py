@@ -147,7 +147,7 @@ def test_files_that_are_dropped_or_flushed_and_closed_by_their_ids(tmp_path):
         f = add("flushed")
         for _ in range(3):
             h5py.File("f.h5", "r", driver="mpio", comm=comm)["dropped"][()]
-        assert len(sys.modules["vfd.h5._serial.session"].open_sessions()) == 2
+        assert len(sys.modules["vfd.h5._core.session"].open_sessions()) == 2
         with h5py.File(f"template{rank}.h5", "w") as template:
             template.create_dataset("g/unwritten", (2,), "i4")
             template.copy("g", f)

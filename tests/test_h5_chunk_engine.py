@@ -31,10 +31,10 @@ def raw_calls(path, direction):
 @each("user_block", [0, 512])
 def test_random_boxes_agree_with_numpy(path, monkeypatch, filters, tile_bytes, user_block):
     """Small tiles bring in the threads, and every way in which a tile can cut a box."""
-    monkeypatch.setattr("vfd.h5._serial.chunked._TILE_BYTES", tile_bytes)
-    monkeypatch.setattr("vfd.h5._serial.chunked._QUICK_TILE_BYTES", tile_bytes)
-    monkeypatch.setattr("vfd.h5._serial.chunked._LEAST_TILE_BYTES", tile_bytes // 4)
-    monkeypatch.setattr("vfd.h5._serial.chunked._MOST_LOCATED_CHUNKS", tile_bytes // 40)
+    monkeypatch.setattr("vfd.h5._values.chunked._TILE_BYTES", tile_bytes)
+    monkeypatch.setattr("vfd.h5._values.chunked._QUICK_TILE_BYTES", tile_bytes)
+    monkeypatch.setattr("vfd.h5._values.chunked._LEAST_TILE_BYTES", tile_bytes // 4)
+    monkeypatch.setattr("vfd.h5._values.chunked._MOST_LOCATED_CHUNKS", tile_bytes // 40)
     random, model = np.random.default_rng(0), np.full((23, 9, 14), 5, ">i2")
 
     def box():

@@ -20,7 +20,10 @@ LAYERS = [
     ["vfd._cli"],
     ["vfd.__main__"],
 ]
-H5_LAYERS = [["vfd.h5._bridge"], ["vfd.h5._serial"], ["vfd.h5._parallel"], ["vfd.h5"]]
+H5_LAYERS = [
+    [f"vfd.h5.{folder}"]
+    for folder in ("_bridge", "_store", "_workarounds", "_values", "_core", "_parallel")
+] + [["vfd.h5"]]
 # What a stranger could have written.
 ON_PUBLIC_NAMES = ("vfd.h5", "vfd.npy", "vfd_drivers")
 
@@ -108,8 +111,8 @@ def test_every_module_is_in_a_layer():
         ("vfd.npy", "vfd._file"),
         ("vfd.npy", "import vfd.h5"),
         ("vfd_drivers.posix", "from vfd.kit._sieve import Sieve"),
-        ("vfd.h5._bridge", "from .._serial import store"),
-        ("vfd.h5._serial", "from h5py._objects import phil"),
+        ("vfd.h5._bridge", "from .._store import store"),
+        ("vfd.h5._core", "from h5py._objects import phil"),
         ("vfd.h5", "import ctypes"),
     ],
 )

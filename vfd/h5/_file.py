@@ -19,12 +19,12 @@ import vfd
 from ._bridge import callbacks, private
 from ._bridge.guard import call, require_no_call
 from ._bridge.types import Anything
+from ._core.group import Group
+from ._core.links import Pins
+from ._core.options import Journal, Options, refuse_swmr
+from ._core.session import guarded
 from ._opening import close_ids, open_file, start_with_h5py
-from ._serial.group import Group
-from ._serial.links import Pins
-from ._serial.options import Journal, Options, refuse_swmr
-from ._serial.session import guarded
-from ._serial.store import Ending, Store
+from ._store.store import Ending, Store
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -12,17 +12,19 @@ import h5py
 
 import vfd
 
-from ._bridge import alignment, callbacks, collector, private
+from ._bridge import callbacks, collector, private
 from ._bridge.guard import call
 from ._bridge.types import H5Object, PropertyList
+from ._core import classes
+from ._core.options import Options
+from ._core.session import Session, open_for_hdf5
 from ._parallel import classes as parallel_classes
 from ._parallel import group as parallel_group
 from ._parallel.session import ParallelSession
 from ._parallel.store import ParallelStore
-from ._serial import classes, sharing
-from ._serial.options import Options
-from ._serial.session import Session, open_for_hdf5
-from ._serial.store import Ending, MemberSizeError, Store
+from ._store import sharing
+from ._store.store import Ending, MemberSizeError, Store
+from ._workarounds import alignment
 
 # Has HDF5 open a file object, in a mode. The object's session configures the access list.
 Starter = Callable[[H5Object, str], None]

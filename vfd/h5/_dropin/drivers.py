@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import vfd
 
-from .._serial.store import innermost
+from .._store.store import innermost
 
 
 def driver_for(

@@ -17,9 +17,9 @@ import vfd
 
 from .._bridge import files
 from .._bridge.private import phil
+from .._core.session import Session, open_sessions
 from .._parallel.store import ParallelStore
-from .._serial.session import Session, open_sessions
-from .._serial.store import DROPPED
+from .._store.store import DROPPED
 
 
 def _sessions() -> list[Session]:

@@ -19,12 +19,12 @@ import vfd
 from .._bridge import mpi_names, private
 from .._bridge.guard import state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId
+from .._core.group import Group
+from .._core.options import Journal, Options
+from .._core.session import session_of
 from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
-from .._serial.group import Group
-from .._serial.options import Journal, Options
-from .._serial.session import session_of
 from .drivers import is_special
 from .dropped import warn_if_dropped
 from .low_level import (

@@ -12,12 +12,12 @@ from h5py import h5d, h5f, h5i, h5o, h5p
 from .._bridge import files, mpi_names
 from .._bridge.guard import call, state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
+from .._core.options import Options
+from .._core.session import session_of
 from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
 from .._parallel.session import ParallelSession
-from .._serial.options import Options
-from .._serial.session import session_of
 from .drivers import is_special
 from .settings import MpioFile, parallel_options
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import vfd
 
 from .._bridge.types import Anything
+from .._core.options import Journal, Options
 from .._file import File
-from .._serial.options import Journal, Options
 from .drivers import driver_for
 from .dropped import close_dropped
 

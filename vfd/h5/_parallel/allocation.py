@@ -15,8 +15,8 @@ import vfd
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.guard import state
 from .._bridge.types import DatasetId, ObjectId, PropertyList
-from .._serial.store import Store
-from .._serial.tiles import Tile
+from .._store.store import Store
+from .._values.tiles import Tile
 
 _CHUNKS_AT_ONCE = 1 << 14
 

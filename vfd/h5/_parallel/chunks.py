@@ -15,9 +15,9 @@ import numpy as np
 import vfd
 
 from .._bridge import chunks as hdf5_chunks
-from .._serial.chunked import chunks_at
-from .._serial.store import write_request
-from .._serial.threads import in_order, thread_count
+from .._store.store import write_request
+from .._values.chunked import chunks_at
+from .._values.threads import in_order, thread_count
 from . import holes
 from .drafts import Change, Drafts
 from .patches import Corner, Encoded

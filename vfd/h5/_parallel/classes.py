@@ -3,7 +3,7 @@
 import h5py
 
 from .._bridge import private
-from .._serial import classes as serial
+from .._core import classes as serial
 from . import objects
 from .dataset import Dataset
 from .group import Group

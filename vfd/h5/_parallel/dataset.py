@@ -8,8 +8,8 @@ import h5py
 
 from .._bridge import private
 from .._bridge.types import Anything
-from .._serial import dataset as serial
-from .._serial.session import guarded
+from .._core import dataset as serial
+from .._core.session import guarded
 from .dataset_id import DatasetID, Way
 from .objects import RegionReferences, replicated
 from .session import ParallelSession

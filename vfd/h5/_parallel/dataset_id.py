@@ -16,7 +16,7 @@ from .._bridge import chunks as hdf5_chunks
 from .._bridge import files
 from .._bridge.mpi_names import is_collective
 from .._bridge.types import Anything, Array, PropertyList, SpaceId, TypeId
-from .._serial.session import guarded
+from .._core.session import guarded
 from . import allocation, values
 from .patches import Encoded
 from .session import ParallelSession

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from .._bridge import files
 from .._bridge.types import FileId, ObjectId
-from .._serial.store import Store
+from .._store.store import Store
 from .steps import Steps
 
 

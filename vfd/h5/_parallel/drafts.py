@@ -13,7 +13,7 @@ from h5py import h5d, h5s
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.scratch import scratch_dataset
 from .._bridge.types import Array, Bytes, DatasetId, SpaceId, TypeId
-from .._serial.deflating import Deflater
+from .._values.deflating import Deflater
 from .patches import Corner, Encoded, Patch, cut
 from .spool import Spool
 from .transfers import Transfer

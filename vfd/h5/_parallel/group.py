@@ -12,10 +12,10 @@ from numpy.lib.recfunctions import repack_fields
 from .._bridge import files, private
 from .._bridge.chunks import filters_of
 from .._bridge.types import Anything, H5Object
-from .._serial import group as serial
-from .._serial import plain
-from .._serial.options import Options
-from .._serial.session import guarded
+from .._core import group as serial
+from .._core import plain
+from .._core.options import Options
+from .._core.session import guarded
 from . import values
 from .objects import replicated
 from .session import ParallelSession

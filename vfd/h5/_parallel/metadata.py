@@ -8,8 +8,8 @@ import zlib
 import vfd
 
 from .._bridge.format import comparable, marked_closed
-from .._serial.overlay import Overlay
-from .._serial.store import Store
+from .._store.overlay import Overlay
+from .._store.store import Store
 
 # So few are written sooner one by one than as a vector.
 _FEW_BLOCKS = 8

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._bridge import files, private
 from .._bridge.types import Anything, H5Object
-from .._serial import objects as serial
-from .._serial import plain
-from .._serial.session import guarded
+from .._core import objects as serial
+from .._core import plain
+from .._core.session import guarded
 from . import values
 from .session import ParallelSession
 

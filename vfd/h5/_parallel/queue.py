@@ -9,7 +9,7 @@ import vfd
 from vfd.kit import first_overlap
 
 from .._bridge.types import Bytes
-from .._serial.store import write_request
+from .._store.store import write_request
 from .spool import Spool
 
 # Pieces of this size gain nothing from waiting for other ranks' pieces.

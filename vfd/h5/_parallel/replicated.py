@@ -13,7 +13,7 @@ import numpy as np
 import vfd
 
 from .._bridge.types import Integers
-from .._serial.store import Store
+from .._store.store import Store
 from . import holes
 from .queue import write_in_order
 from .steps import Steps

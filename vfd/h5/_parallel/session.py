@@ -12,11 +12,11 @@ import vfd
 from .._bridge import files
 from .._bridge.guard import call
 from .._bridge.types import Anything, Bytes, ObjectId
-from .._serial import sharing
-from .._serial.links import linked
-from .._serial.options import Options
-from .._serial.session import Session
-from .._serial.store import Ending, Store
+from .._core.links import linked
+from .._core.options import Options
+from .._core.session import Session
+from .._store import sharing
+from .._store.store import Ending, Store
 from .blocks import WHOLE_FILE, Blocks
 from .store import ParallelStore
 from .values import FirstRankWins

@@ -11,7 +11,7 @@ from typing import TypeVar
 import vfd
 
 from .._bridge.guard import state
-from .._serial.store import Store
+from .._store.store import Store
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from .._bridge import callbacks, files
 from .._bridge import library as hdf5
 from .._bridge.guard import state
 from .._bridge.types import Bytes, FileId, ObjectId, PropertyList
-from .._serial.store import Ending, Store, write_request
+from .._store.store import Ending, Store, write_request
+from .._workarounds.heaps import Heaps
 from . import allocation, holes, metadata
 from .deleted import Deleted
-from .heaps import Heaps
 from .history import OTHER_CAUSES, History
 from .queue import Queue
 from .replicated import Replicated

@@ -17,10 +17,10 @@ from .._bridge.chunks import leaves_edges_unfiltered, place_the_only_chunk
 from .._bridge.guard import call, state
 from .._bridge.scratch import rehearse_writing
 from .._bridge.types import Anything, Array, Dtype
-from . import unfilled
-from .box import box_of, exact_dtype, is_same_type, through_hdf5, values_for
-from .chunked import ChunkedArray
-from .contiguous import ContiguousArray
+from .._values.box import box_of, exact_dtype, is_same_type, through_hdf5, values_for
+from .._values.chunked import ChunkedArray
+from .._values.contiguous import ContiguousArray
+from .._workarounds import unfilled
 from .objects import InAFile, guarding
 from .session import guarded, unopened_source
 

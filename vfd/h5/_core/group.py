@@ -11,7 +11,8 @@ from h5py import h5d, h5p
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
-from . import plain, unfilled
+from .._workarounds import unfilled
+from . import plain
 from .objects import InAFile, guarding
 from .session import guarded
 

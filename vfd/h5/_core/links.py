@@ -10,8 +10,8 @@ import vfd
 
 from .._bridge import files
 from .._bridge.guard import call
-from . import sharing
-from .store import Store
+from .._store import sharing
+from .._store.store import Store
 
 # By a file's real path: its driver, and the version that a reader first found there.
 Pins = dict[str, tuple[vfd.Driver, Hashable]]

@@ -13,8 +13,8 @@ import numpy as np
 import vfd
 
 from .._bridge.types import Array, Dtype
+from .._store.store import Store
 from .box import Box
-from .store import Store
 
 _DRAW = vfd.MemType.DRAW
 

@@ -15,10 +15,10 @@ import vfd
 from .._bridge import callbacks, files
 from .._bridge.guard import call, state
 from .._bridge.types import Anything, H5Object, ObjectId, PropertyList
-from . import sharing
+from .._store import sharing
+from .._store.store import Ending, Store
 from .links import Links, is_outdated
 from .options import Options
-from .store import Ending, Store
 
 # HDF5 takes a URL for a relative path, and puts the working directory before its siblings.
 _URL_IN_A_PATH = re.compile(r"/.*?/((?:[\w+.-]+::)*[\w+.-]+://.*)", re.S)

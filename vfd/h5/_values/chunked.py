@@ -19,10 +19,10 @@ import vfd
 
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.types import Array, Bytes, DatasetId, Dtype, Integers, PropertyList
+from .._store.readahead import ExpectedChunks, fetch
+from .._store.store import Store
 from .box import Box, through_hdf5
 from .deflating import Deflater
-from .readahead import ExpectedChunks, fetch
-from .store import Store
 from .threads import in_order, thread_count, under_way
 from .tiles import Tile
 

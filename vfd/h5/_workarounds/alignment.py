@@ -7,7 +7,7 @@ from the file, so a new file is safe.
 
 from __future__ import annotations
 
-from .types import FileId, PropertyList
+from .._bridge.types import FileId, PropertyList
 
 # The record has less than this size until the metadata has some 50,000 gaps.
 _SMALLEST_ALIGNED = 1 << 20

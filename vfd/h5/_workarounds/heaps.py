@@ -15,7 +15,7 @@ from h5py import h5r, h5s
 
 from .._bridge import files
 from .._bridge.types import Anything, FileId
-from .._serial.store import Store
+from .._store.store import Store
 
 
 class Heaps:
