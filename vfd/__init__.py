@@ -2,10 +2,11 @@
 
 from importlib import import_module as _import_module
 
+from vfd._driver.codec import Codec
 from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
 from vfd._driver.forwarding import Call, Operation, WrapperHandle
 from vfd._driver.handle import Context, Handle
-from vfd._driver.registry import available_drivers, get_driver, hookimpl, register
+from vfd._driver.registry import available_drivers, get_codec, get_driver, hookimpl, register
 from vfd._driver.wrapper import Wrapper
 from vfd._errors import (
     AddressError,
@@ -32,12 +33,12 @@ from vfd._request.vector import MAX_ADDRESS, Vector
 
 __all__ = [
     "MAX_ADDRESS",
-    "Access", "AddressError", "Call", "Capabilities", "Context", "DamagedError", "Driver",
+    "Access", "AddressError", "Call", "Capabilities", "Codec", "Context", "DamagedError", "Driver",
     "DriverNotFoundError", "Error", "File", "Handle", "MemType", "MismatchError", "OpenRequest",
     "Operation", "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection",
     "SelectionError", "Strided", "Team", "Transfer", "Vector", "Wrapper", "WrapperHandle",
-    "access", "available_drivers", "delete", "get_driver", "hookimpl", "in_rank_order", "load_mpi",
-    "open", "recover", "register", "together",
+    "access", "available_drivers", "delete", "get_codec", "get_driver", "hookimpl", "in_rank_order",
+    "load_mpi", "open", "recover", "register", "together",
 ]  # fmt: skip
 
 

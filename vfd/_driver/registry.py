@@ -1,14 +1,18 @@
-"""Finding drivers: every plugin under the entry point group `vfd`, and registered classes."""
+"""Finding drivers and codecs: the plugins in the entry point group `vfd`, and registered ones."""
 
 from __future__ import annotations
 
 import warnings
-from functools import cache
-from importlib.metadata import entry_points
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from importlib.metadata import EntryPoint, entry_points
+from itertools import chain
 from typing import TypeVar
 
 import pluggy
 
+from vfd._driver.codec import Codec
 from vfd._driver.driver import Driver
 from vfd._driver.options import converted, suggestion
 from vfd._errors import DriverNotFoundError, OptionError
@@ -25,24 +29,47 @@ class _Hooks:
         """The driver classes that a plugin brings."""
         return []
 
+    @staticmethod
+    @pluggy.HookspecMarker("vfd")
+    def vfd_codecs() -> list[type[Codec]]:
+        """The codec classes that a plugin brings."""
+        return []
+
+
+@contextmanager
+def _tolerating(entry: EntryPoint) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        text = f"the vfd plugin {entry.name!r} ({entry.value}) is broken: {error!r}"
+        warnings.warn(text, RuntimeWarning, stacklevel=2)
+
 
 @cache
-def _drivers() -> dict[str, list[type[Driver]]]:
-    found: dict[str, list[type[Driver]]] = {}
+def _plugins() -> list[tuple[EntryPoint, pluggy.HookRelay]]:
+    found = []
     for entry in entry_points(group="vfd"):
         # One manager each, since a hook call would stop at the first plugin that raises.
         manager = pluggy.PluginManager("vfd")
         manager.add_hookspecs(_Hooks)
-        try:
+        with _tolerating(entry):
             manager.register(entry.load())
-            answers = manager.hook.vfd_drivers()
-            if not answers:
-                raise TypeError("it has no vfd_drivers function marked with @vfd.hookimpl")
-            for kind in answers[0]:
+            hooks = manager.hook
+            if not (hooks.vfd_drivers.get_hookimpls() or hooks.vfd_codecs.get_hookimpls()):
+                raise TypeError(
+                    "it has no vfd_drivers function marked with @vfd.hookimpl, and no vfd_codecs"
+                )
+            found.append((entry, hooks))
+    return found
+
+
+@cache
+def _drivers() -> dict[str, list[type[Driver]]]:
+    found: dict[str, list[type[Driver]]] = {}
+    for entry, hooks in _plugins():
+        with _tolerating(entry):
+            for kind in chain(*hooks.vfd_drivers()):
                 _add(found, kind)
-        except Exception as error:
-            text = f"the vfd plugin {entry.name!r} ({entry.value}) is broken: {error!r}"
-            warnings.warn(text, RuntimeWarning, stacklevel=2)
     return found
 
 
@@ -133,3 +160,48 @@ def driver_classes() -> list[type[Driver]]:
 def named(driver: Driver | str | None) -> Driver | None:
     """What a `driver=` argument stands for."""
     return driver if driver is None or isinstance(driver, Driver) else get_driver(driver)
+
+
+@cache
+def _codecs() -> list[tuple[EntryPoint, type[Codec]]]:
+    """Strangers' codecs come before the built-in ones."""
+    found = []
+    for entry, hooks in _plugins():
+        with _tolerating(entry):
+            for kind in chain(*hooks.vfd_codecs()):
+                if not (isinstance(kind, type) and issubclass(kind, Codec)):
+                    raise TypeError(f"{kind!r} is not a subclass of vfd.Codec")
+                if not isinstance(getattr(kind, "number", None), int):
+                    raise TypeError(f"{kind.__qualname__} needs a class variable `number`")
+                found.append((entry, kind))
+    return sorted(found, key=lambda each: (each[0].module == "vfd_drivers.codecs", each[0].name))
+
+
+@lru_cache(maxsize=1024)  # Some filters have the chunk's size among their parameters.
+def _codec(number: int, parameters: tuple[int, ...]) -> Codec | None:
+    for entry, kind in _codecs():
+        if kind.number == number:
+            with _tolerating(entry), suppress(ValueError, ImportError):
+                return kind(parameters)
+    return None
+
+
+def get_codec(number: int, parameters: Sequence[int]) -> Codec | None:
+    """Return the codec for one of HDF5's filters, or None if it is left to HDF5.
+
+    Another package's codec is asked before a built-in one, and the first that accepts is used.
+
+    Parameters
+    ----------
+    number : int
+        The filter's number.
+    parameters : sequence of int
+        Its `cd_values`, as the file stores them.
+
+    Examples
+    --------
+    >>> gzip = vfd.get_codec(1, (4,))
+    >>> bytes(gzip.decode(memoryview(gzip.encode(memoryview(b"abc"))), 3))
+    b'abc'
+    """
+    return _codec(number, tuple(parameters))
