@@ -9,6 +9,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+from helpers import tuned
 from numpy.testing import assert_array_equal
 from test_h5_parallel import create, stock
 
@@ -91,10 +92,7 @@ def test_an_exception_in_a_filtered_block_loses_only_that_block(comm, folder):
 @each("layout", [{}, {"chunks": (1, 40)}, {"compression": "gzip"}])
 @each("memory_bytes", [0, 1 << 20])
 def test_a_ranks_writes_land_in_its_own_order(comm, folder, layout, memory_bytes):
-    with pytest.MonkeyPatch.context() as patch, create(comm, folder) as file:
-        patch.setattr("vfd.h5._parallel.spool.MEMORY_BYTES", memory_bytes)
-        patch.setattr("vfd.h5._parallel.queue._PART_BYTES", 32)
-        patch.setattr("vfd.h5._parallel.queue._ROUND_BYTES", 64 << comm.rank)
+    with tuned(spool_bytes=memory_bytes, round_bytes=96 << comm.rank), create(comm, folder) as file:
         dataset = file.create_dataset("x", (2, 40), "i4", **layout)
         with dataset.collective:
             dataset[comm.rank, ::2] = 1
@@ -347,11 +345,10 @@ def test_ranks_read_together_if_all_read_and_else_alone(comm, folder, readers):
     with create(comm, folder) as file:
         file["d"] = values
     with (
-        pytest.MonkeyPatch.context() as patch,
+        tuned(meeting_ms=30_000 if readers == 3 else 80),
         vfd.h5.File(folder / "f.h5", driver="log", comm=comm) as file,
         file["d"].collective,
     ):
-        patch.setattr("vfd.h5._store.meetings._READ_BYTES_PER_SECOND", 1 if readers == 3 else 1e8)
         for _ in range(2):
             comm.Barrier()
             if comm.rank < readers:
@@ -383,9 +380,8 @@ def test_a_write_of_no_field_changes_nothing(comm, folder, width):
 @each("late", ["nobody", "by a barrier", "by a call"])
 def test_ranks_write_together_if_all_come_and_else_at_the_end(comm, folder, late):
     values = np.arange(1 << 19).reshape(-1, 256)
-    with pytest.MonkeyPatch.context() as patch, create(comm, folder) as file, file.collective:
-        patch.setattr("vfd.h5._store.meetings._WRITE_BYTES_PER_SECOND", 1e6)
-        patch.setattr("vfd.h5._store.meetings._LONGEST_WAIT", 30 if late == "nobody" else 0.3)
+    patience = tuned(meeting_ms=30_000 if late == "nobody" else 300)
+    with patience, create(comm, folder) as file, file.collective:
         dataset = file.create_dataset("d", values.shape, "i8")
         between = {"nobody": int, "by a barrier": comm.Barrier}.get(
             late, partial(file.create_group, "g")

@@ -6,6 +6,7 @@ import subprocess
 import textwrap
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -23,6 +24,12 @@ def striped(**options):
 
 def driver_named(name):
     return striped(concentrators=2) if name == "subfiling" else vfd.get_driver(name)
+
+
+def tuned(**settings):
+    """For the HDF5 files that are opened in this block."""
+    text = ",".join(f"{name}={value}" for name, value in settings.items())
+    return patch.dict(os.environ, VFD_H5_TUNING=text)
 
 
 def put(path, data, driver=None, **keywords):

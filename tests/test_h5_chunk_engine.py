@@ -31,10 +31,9 @@ def raw_calls(path, direction):
 @each("user_block", [0, 512])
 def test_random_boxes_agree_with_numpy(path, monkeypatch, filters, tile_bytes, user_block):
     """Small tiles bring in the threads, and every way in which a tile can cut a box."""
-    monkeypatch.setattr("vfd.h5._values.chunked._TILE_BYTES", tile_bytes)
-    monkeypatch.setattr("vfd.h5._values.chunked._QUICK_TILE_BYTES", tile_bytes)
-    monkeypatch.setattr("vfd.h5._values.chunked._LEAST_TILE_BYTES", tile_bytes // 4)
-    monkeypatch.setattr("vfd.h5._values.chunked._MOST_LOCATED_CHUNKS", tile_bytes // 40)
+    sizes = ("job_bytes", "request_bytes", "part_bytes", "cache_bytes", "ahead_bytes")
+    small = [f"{name}={tile_bytes}" for name in sizes] + [f"chunks_at_once={tile_bytes // 40}"]
+    monkeypatch.setenv("VFD_H5_TUNING", ",".join(small))
     random, model = np.random.default_rng(0), np.full((23, 9, 14), 5, ">i2")
 
     def box():

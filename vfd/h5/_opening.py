@@ -110,7 +110,7 @@ def _try_opening(
             call(session, starter, file, mode)
             if changes_an_old_file and aligns_small:
                 alignment.check(file.id)
-        call(session, store.opened, file.id)
+        call(session, session.start, file.id)
     except BaseException as error:
         with suppress(Exception):
             session.close(partial(close_ids, file), Ending(vfd.File.abort, error))

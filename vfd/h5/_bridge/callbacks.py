@@ -61,7 +61,7 @@ class Backend(Protocol):
 # Given a path and whether to write, it returns the file's backend, or None if there is no file.
 Opener = Callable[[str, bool], Backend | None]
 
-# A transfer with this buffer moves nothing: its address and size are added to `diverted`.
+# A transfer with this buffer moves nothing: its address and size are left in `diverted`.
 _no_buffer = ctypes.create_string_buffer(8)
 NO_BUFFER = ctypes.addressof(_no_buffer)
 diverted: list[int] = []
@@ -149,7 +149,7 @@ def _set_eoa(handle: int, kind: int, address: int) -> int:
 def _read(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: int) -> int:
     try:
         if buffer == NO_BUFFER:
-            diverted.extend((addr, size))
+            diverted[:] = addr, size
         elif size:
             _backends[handle].read(_KINDS[kind], addr, memory_at(buffer, size))
     except BaseException as error:
@@ -161,7 +161,7 @@ def _read(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: i
 def _write(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: int) -> int:
     try:
         if buffer == NO_BUFFER:
-            diverted.extend((addr, size))
+            diverted[:] = addr, size
         elif size:
             _backends[handle].write(_KINDS[kind], addr, memory_at(buffer, size))
     except BaseException as error:

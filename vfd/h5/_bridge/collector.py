@@ -18,6 +18,7 @@ from h5py._objects import phil
 _probe = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
 _kept: list[Any] = []
 _watchers = 0
+_calling_hdf5 = weakref.WeakSet[object]()
 
 
 @cache
@@ -48,7 +49,12 @@ class _Phases:
         else:
             # An id that is being freed right now is still in the table, but no longer tracked.
             ids = (reference() for reference in list(_every_id().values()))
-            _kept[:] = list(filter(gc.is_tracked, ids))
+            _kept[:] = [*filter(gc.is_tracked, ids), *_calling_hdf5]
+
+
+def keep_while_busy(thing: object) -> None:
+    """For an object of ours that calls HDF5 as it is freed."""
+    _calling_hdf5.add(thing)
 
 
 def watch() -> None:

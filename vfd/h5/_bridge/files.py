@@ -13,7 +13,7 @@ import vfd
 
 from . import library as hdf5
 from .callbacks import Backend, backend_of
-from .types import FileId, Integers, ObjectId, PropertyList
+from .types import DatasetId, FileId, Integers, ObjectId, PropertyList
 
 _OBJECTS = h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_ATTR
 _SMALLEST_CACHE = 1024
@@ -24,9 +24,10 @@ def address_of(thing: ObjectId) -> int:
     return int(h5g.get_objinfo(thing).objno[0])
 
 
-def file_number(thing: ObjectId) -> int:
-    """HDF5 numbers the files as it opens them, and never uses a number twice."""
-    return int(h5g.get_objinfo(thing).fileno[0])
+def place_of(thing: ObjectId) -> tuple[int, int]:
+    """Its file's number, which HDF5 never uses twice, and its address."""
+    info = h5g.get_objinfo(thing)
+    return info.fileno[0], info.objno[0]
 
 
 def is_linked(thing: ObjectId) -> bool:
@@ -38,9 +39,11 @@ def count_link(thing: ObjectId, change: int) -> None:
     (hdf5.H5Oincr_refcount if change > 0 else hdf5.H5Odecr_refcount)(thing.id)
 
 
-def open_at(file_id: FileId, address: int) -> ObjectId:
-    reference = ctypes.c_uint64(address)
-    return h5i.wrap_identifier(hdf5.H5Rdereference2(file_id.id, 0, 0, ctypes.byref(reference)))
+def open_at(file_id: FileId, address: int) -> DatasetId:
+    """It may as well be a group's, which has less."""
+    number = hdf5.H5Rdereference2(file_id.id, 0, 0, ctypes.byref(ctypes.c_uint64(address)))
+    found: DatasetId = h5i.wrap_identifier(number)
+    return found
 
 
 def open_objects(backend: Backend) -> Iterator[ObjectId]:

@@ -7,19 +7,19 @@ inside a callback unasked: not the garbage collector, and not a signal handler t
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, ten times slower.
-import concurrent.futures.thread  # noqa: F401  (See the end of this module.)
 import gc
-import logging  # noqa: F401
-import os
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
 
 from h5py._objects import phil
 
 from . import collector
+
+__all__ = ["call", "phil", "require_no_call", "state", "stepping_out"]
 
 T = TypeVar("T")
 
@@ -35,10 +35,6 @@ class _State:
         self.errors: list[BaseException] = []
         # The other files that HDF5 asked for, by their last name, and why each did not open.
         self.sought: dict[str, BaseException | None] = {}
-        self._handlers: dict[int, Any] = {}
-        self._signals: list[int] = []
-        self._on_main_thread = self._was_collecting = False
-        self._deferring = self._defer
 
     def report(self, error: BaseException) -> None:
         """Keep a callback's error, for the call to raise."""
@@ -52,52 +48,55 @@ class _State:
         if self.errors:
             raise self.errors[0]
 
-    def begin(self) -> None:
-        self._on_main_thread = threading.get_ident() == threading.main_thread().ident
-        if self._on_main_thread:
-            for number in _SIGNALS:
-                handler = _signal.getsignal(number)
-                if callable(handler) and handler is not self._deferring:
-                    self._handlers[number] = handler
-                    _signal.signal(number, self._deferring)
-        # The collector's hook costs a pass over all ids, so collections are put off.
-        self._was_collecting = gc.isenabled()
-        gc.disable()
-        collector.watch()
 
-    def end(self) -> None:
-        self.errors.clear()
-        self.sought.clear()
-        collector.unwatch()
-        collector.let_go()
-        if self._was_collecting:
-            gc.enable()
-        if self._on_main_thread:
-            self._on_main_thread = False
-            for number, handler in self._handlers.items():
-                if _signal.getsignal(number) is self._deferring:
-                    _signal.signal(number, handler)
-            while self._signals:
-                number = self._signals.pop(0)
-                self._handlers[number](number, None)
+class _Signals:
+    """Puts the main thread's signal handlers off until its call ends."""
+
+    def __init__(self) -> None:
+        self._handlers: dict[int, Any] = {}
+        self._waiting: list[int] = []
+        self._is_deferring, self._stand_in = False, self._defer
+
+    def defer(self) -> None:
+        self._is_deferring = True
+        for number in _SIGNALS:
+            handler = _signal.getsignal(number)
+            if callable(handler) and handler is not self._stand_in:
+                self._handlers[number] = handler
+                _signal.signal(number, self._stand_in)
+
+    def deliver(self) -> None:
+        self._is_deferring = False
+        for number, handler in self._handlers.items():
+            if _signal.getsignal(number) is self._stand_in:
+                _signal.signal(number, handler)
+        while self._waiting:
+            number = self._waiting.pop(0)
+            self._handlers[number](number, None)
 
     def _defer(self, number: int, frame: FrameType | None) -> None:
-        """Put a signal off until the call ends. A second one gets through, to end a stuck call."""
-        if self._on_main_thread and not self._signals:
-            self._signals.append(number)
+        """A second signal gets through, to end a stuck call."""
+        if self._is_deferring and not self._waiting:
+            self._waiting.append(number)
         else:
             self._handlers[number](number, frame)
 
 
-state = _State()
+state, _signals = _State(), _Signals()
+_stepped_out: set[int] = set()
 
 
 def call(caller: object, action: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
     """Run an h5py call for `caller`. An error of the storage wins over what h5py made of it."""
     with phil:
-        outer, known = state.caller, len(state.errors)
-        if not state.depth:
-            state.begin()
+        outer, known, is_outermost = state.caller, len(state.errors), not state.depth
+        if is_outermost:
+            if on_main_thread := threading.get_ident() == threading.main_thread().ident:
+                _signals.defer()
+            # The collector's hook costs a pass over all ids, so collections are put off.
+            was_collecting = gc.isenabled()
+            gc.disable()
+            collector.watch()
         state.caller = caller
         state.depth += 1
         try:
@@ -112,20 +111,40 @@ def call(caller: object, action: Callable[..., T], /, *arguments: Any, **keyword
         finally:
             state.caller = outer
             state.depth -= 1
-            if not state.depth:
-                state.end()
+            if is_outermost:
+                state.errors.clear()
+                state.sought.clear()
+                collector.unwatch()
+                collector.let_go()
+                if was_collecting:
+                    gc.enable()
+                if on_main_thread:
+                    _signals.deliver()
+
+
+@contextmanager
+def stepping_out() -> Iterator[None]:
+    """Within a call, but outside HDF5: leave h5py to other threads, whose calls begin afresh."""
+    ours, holds = vars(state).copy(), 0
+    vars(state).update(vars(_State()))
+    _stepped_out.add(threading.get_ident())
+    try:
+        while phil._is_owned():
+            phil.release()
+            holds += 1
+        yield
+    finally:
+        for _ in range(holds):
+            phil.acquire()
+        _stepped_out.discard(threading.get_ident())
+        vars(state).update(ours)
 
 
 def require_no_call() -> None:
     """For a commit, which must not fall inside a write. Another thread's call is waited for."""
     with phil:
-        if state.depth:
+        if state.depth or threading.get_ident() in _stepped_out:
             raise RuntimeError(
                 "this call has interrupted another one in HDF5; in a signal handler, set a flag, "
                 "and make the call once the handler has returned"
             )
-
-
-# A fork runs the hooks that were registered last first. So it waits for h5py's lock before it takes
-# those of thread pools and of logging, which the thread that holds h5py's lock may need.
-os.register_at_fork(before=phil.acquire, after_in_parent=phil.release, after_in_child=phil.release)

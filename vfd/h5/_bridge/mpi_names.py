@@ -73,8 +73,8 @@ def add_all(file_of: Callable[[FileId], Any]) -> None:
     get_driver, get_access_plist = h5p.PropFAID.get_driver, h5f.FileID.get_access_plist
 
     def access_list_of(self: FileId) -> PropertyList:
-        access_list, file = get_access_plist(self), file_of(self)
-        if file is not None:
+        access_list: PropertyList = get_access_plist(self)
+        if (file := file_of(self)) is not None:
             set_fapl_mpio(access_list, file.comm)
         return access_list
 

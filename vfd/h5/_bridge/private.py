@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABCMeta
+from collections.abc import Callable
 from typing import Any
 
 import h5py
@@ -16,11 +18,11 @@ from .types import Anything, H5Object, ObjectId, PropertyList
 
 __all__ = ["DimensionManager", "DimensionProxy", "array_for_new_object", "phil"]
 
-# HDF5 keeps a selection whole through a type conversion only if it fits a buffer of this size.
-_CONVERSION_BYTES = 1 << 30
+# HDF5's own buffer for converting types has this size.
+_CONVERSION_BYTES = 1 << 20
 
 
-def id_of(thing: H5Object) -> ObjectId:
+def id_of(thing: H5Object) -> Any:
     """Unlike `thing.id`, it takes no lock, and also works on attributes and dimensions."""
     return thing._id
 
@@ -40,16 +42,53 @@ def encoded(group: H5Object, name: str | bytes) -> bytes:
 
 def creation_list(dataset: H5Object) -> PropertyList:
     """The copy that h5py keeps, since making one takes long."""
-    return dataset._dcpl
+    created: PropertyList = dataset._dcpl
+    return created
 
 
-def reopened(dataset: H5Object, identifier: ObjectId) -> H5Object:
-    return h5py.Dataset(identifier, readonly=dataset._readonly)
+def keep_selections_whole(dataset: H5Object, size: int) -> None:
+    """A transfer that converts more than the buffer holds calls the driver for every piece."""
+    hdf5.H5Pset_buffer(dataset._dxpl.id, max(size, _CONVERSION_BYTES), None, None)
 
 
-def keep_selections_whole(dataset: H5Object) -> None:
-    """Without this, a large transfer that converts its type calls the driver for every piece."""
-    hdf5.H5Pset_buffer(dataset._dxpl.id, _CONVERSION_BYTES, None, None)
+def refuse_fast_readers(when: Callable[[ObjectId], bool]) -> None:
+    """h5py then reads through the identifier's own `read`."""
+    stock = h5py.Dataset._fast_reader.fget
+
+    def reader(dataset: H5Object) -> object:
+        if when(dataset._id):
+            raise TypeError
+        return stock(dataset)
+
+    h5py.Dataset._fast_reader = property(reader)
+
+
+# h5py's methods that ask for an object's identifier, and neither keep it nor reach any values.
+_HARMLESS = {
+    *(
+        "__init__",
+        "__bool__",
+        "__eq__",
+        "__hash__",
+        "__repr__",
+        "_dcpl",
+        "_extent_type",
+        "_filters",
+    ),
+    *("shape", "ndim", "dtype", "maxshape", "mode", "filename", "libver", "userblock_size"),
+    *("meta_block_size", "__len__"),
+}
+
+
+def asker_may_reach_values() -> bool:
+    """In the property `id`: whether the code that asks for it may read or write with it."""
+    asker = sys._getframe(1).f_back
+    if asker is None:
+        return True
+    module = asker.f_globals.get("__name__", "")
+    if module.startswith("h5py._hl."):
+        return asker.f_code.co_name not in _HARMLESS
+    return not module.startswith("vfd.h5.")
 
 
 def is_collective(dataset: H5Object) -> bool:

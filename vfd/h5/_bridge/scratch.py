@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Sequence
+from typing import cast
 
 from h5py import h5d, h5f, h5p, h5s, h5t, h5z
 
@@ -33,7 +34,7 @@ def scratch_dataset(
         properties.set_filter(_UNKNOWN_FILTER + index, h5z.FLAG_OPTIONAL, each.parameters)
     space = h5s.create_simple(shape, (h5s.UNLIMITED,) * len(shape))
     file = _file_in_memory(None)
-    dataset = h5d.create(file, b"scratch", stored.copy(), space, properties)
+    dataset: DatasetId = h5d.create(file, b"scratch", stored.copy(), space, properties)
     if not filters:
         return dataset
     h5f.flush(file)
@@ -63,6 +64,6 @@ def _file_in_memory(image: bytes | None) -> FileId:
     access.set_libver_bounds(h5f.LIBVER_EARLIEST, h5f.LIBVER_LATEST)
     access.set_cache(0, 0, 0, 0.75)
     if image is None:
-        return h5f.create(name, h5f.ACC_EXCL, fapl=access)
+        return cast(FileId, h5f.create(name, h5f.ACC_EXCL, fapl=access))
     access.set_file_image(image)
-    return h5f.open(name, h5f.ACC_RDWR, fapl=access)
+    return cast(FileId, h5f.open(name, h5f.ACC_RDWR, fapl=access))

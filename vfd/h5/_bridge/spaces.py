@@ -68,6 +68,14 @@ def runs_of(space: int, itemsize: int) -> Iterator[Integers]:
         hdf5.H5Ssel_iter_close(iterator)
 
 
+def positions(space: int) -> Integers:
+    """Of all selected elements, in the selection's own order."""
+    starts, lengths = np.concatenate(list(runs_of(space, 1)), axis=1)
+    found: Integers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    found += np.arange(len(found))
+    return found
+
+
 def is_whole(space: int) -> bool:
     """Whether every element is selected, in order."""
     kind = hdf5.H5Sget_select_type(space)

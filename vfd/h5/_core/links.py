@@ -12,6 +12,7 @@ from .._bridge import files
 from .._bridge.guard import call
 from .._store import sharing
 from .._store.store import Store
+from .._values.hold import holdings_of
 
 # By a file's real path: its driver, and the version that a reader first found there.
 Pins = dict[str, tuple[vfd.Driver, Hashable]]
@@ -60,5 +61,10 @@ def linked(kind: type[Store], file: vfd.File, *, shared: bool) -> Store:
             file.abort()
         raise
     sharing.remember(store, shared=shared)
-    file.at_exit(lambda error: call(None, files.close_everything, store))
+
+    def close() -> None:
+        holdings_of(store).settle()
+        files.close_everything(store)
+
+    file.at_exit(lambda error: call(None, close))
     return store

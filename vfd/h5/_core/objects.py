@@ -8,8 +8,9 @@ from typing import TypeVar
 import h5py
 
 from .._bridge import private
+from .._bridge.guard import call, phil, state
 from .._bridge.types import Anything, H5Object
-from . import plain
+from . import creation
 from .session import Session, guarded
 
 C = TypeVar("C", bound=type)
@@ -39,6 +40,25 @@ class InAFile(metaclass=private.StandsIn):
     """The base of our groups, datasets and stored types."""
 
     vfd_session: Session
+    _is_exposed = False
+
+    @property
+    def id(self) -> Anything:
+        """The low-level identifier. In a file that is being written, using it ends our caching."""
+        with phil:
+            identifier = private.id_of(self)
+            if state.depth or self._is_exposed or not private.asker_may_reach_values():
+                return identifier
+            if identifier.valid and isinstance(self, h5py.Group | h5py.Dataset):
+                session, is_plain = self.vfd_session, isinstance(self, h5py.Dataset)
+                call(
+                    session,
+                    lambda: session.expose(
+                        identifier, is_a_dataset=is_plain and not self.is_virtual
+                    ),
+                )
+            self._is_exposed = True
+            return identifier
 
     @property
     def attrs(self) -> H5Object:
@@ -66,7 +86,7 @@ class AttributeManager(h5py.AttributeManager, metaclass=private.StandsIn):
     def create(
         self, name: Anything, data: Anything, shape: Anything = None, dtype: Anything = None
     ) -> None:
-        plain.create_attribute(self, name, data, shape, dtype)
+        creation.create_attribute(self, name, data, shape, dtype)
 
     def __setitem__(self, name: Anything, value: Anything) -> None:
         self.create(name, data=value)

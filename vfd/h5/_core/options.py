@@ -13,6 +13,7 @@ import h5py
 import vfd
 
 from .._bridge.types import Anything
+from .._store import settings
 from .links import Pins
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Options:
     def check(self, team: vfd.Team) -> None:
         """Raise for what is wrong, and bring the rest into its plain form."""
         self.path, keywords = os.fsdecode(self.path), self.keywords
+        settings.current()  # A bad one must be met before the file is emptied.
         self.differing = str(self.differing).strip().lower()
         if self.differing not in ("raise", "first"):
             raise vfd.OptionError(f"differing must be 'raise' or 'first', not {self.differing!r}")
@@ -72,7 +74,7 @@ class Options:
 
     @property
     def sets_cache(self) -> bool:
-        return any(self.keywords.get(name) is not None for name in _CACHE_KEYWORDS)
+        return self.keywords.get("rdcc_nbytes") is not None
 
     def _check_caches(self) -> None:
         if self.as_parallel_build:

@@ -7,16 +7,21 @@ import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
 
 import vfd
 
-from .._bridge import callbacks, files
+from .._bridge import callbacks, files, private
 from .._bridge.guard import call, state
-from .._bridge.types import Anything, H5Object, ObjectId, PropertyList
+from .._bridge.types import Anything, Array, FileId, H5Object, ObjectId, PropertyList
 from .._store import sharing
 from .._store.store import Ending, Store
+from .._values.hold import holdings_of
+from .._values.normalise import Selection
+from .._values.pipeline import Pipeline
+from . import appending
+from .creation import NewDataset
 from .links import Links, is_outdated
 from .options import Options
 
@@ -32,8 +37,7 @@ class Session:
         self.file: Callable[[], H5Object] = lambda: None
         # Until a link has led elsewhere, every object is known to be in that file.
         self.follows_links = False
-        # Whether the program left the size of the chunk cache to us.
-        self.chooses_cache = not options.sets_cache
+        self.writes_alone = store.file.mode != "r" and store.file.team.size == 1
         # Our class for each of h5py's. By identity, since ours are equal to theirs.
         self._classes = {id(theirs): ours for theirs, ours in classes.items()}
         # Adapts an access list to our driver, as it did when the file was opened.
@@ -41,10 +45,15 @@ class Session:
         store.hold()
         self._holds_store = True
         self._file_number: int | None = None
+        holdings_of(store)  # From now on it hears of each fork.
         self.links = Links(
             locking=options.locking, journal=bool(options.journal), pins=options.pins
         )
         self.awaits_refresh = False  # A refresh has closed the file, and could not open it again.
+
+    def start(self, file_id: FileId) -> None:
+        """Inside the guard: HDF5 has opened the file."""
+        self.store.opened(file_id)
 
     def opened(self) -> None:
         self.is_opening = False
@@ -74,12 +83,46 @@ class Session:
         """False for what is in another file, to which a link has led."""
         return callbacks.backend_of(thing) is self.store
 
-    def holds(self, thing: ObjectId) -> bool:
-        """As `owns`, but quick enough to ask of every dataset. A mount leads elsewhere too."""
-        number = files.file_number(thing)
-        if number != self._file_number and self.owns(thing):
+    def place_of(self, thing: ObjectId) -> tuple[Store | None, int]:
+        """An object's store and address. A link or a mount may have led to another file."""
+        number, address = files.place_of(thing)
+        if number == self._file_number:
+            return self.store, address
+        store = callbacks.backend_of(thing)
+        if store is self.store:
             self._file_number = number
-        return number == self._file_number
+        return store if isinstance(store, Store) else None, address
+
+    def expose(self, thing: ObjectId, *, is_a_dataset: bool) -> None:
+        """The program is given an identifier, with which it can read and write unseen."""
+        store, address = self.place_of(thing)
+        if store is not None and store.file.mode != "r" and store.file.team.size == 1:
+            holdings_of(store).expose(address if is_a_dataset else None)
+
+    # What differs on ranks
+
+    def create_dataset(self, group: H5Object, new: NewDataset) -> H5Object:
+        new, array = new.apart_from_its_data()
+        dataset = self.adopt(new.make(group))
+        if new.keywords and (holdings := holdings_of(self.store)).has_forked:
+            holdings.unknown_to_children.add(files.address_of(private.id_of(dataset)))
+        if array is not None:
+            dataset.write_direct(array)
+        return dataset
+
+    def write(
+        self, dataset: H5Object, way: Pipeline, selection: Selection, array: Array, *field: str
+    ) -> bool:
+        """False leaves it to h5py."""
+        if not field:
+            return way.write(selection, array)
+        is_alone = not (holdings_of(way.store).has_forked or way.store.file.inherited)
+        return is_alone and way.write_field(selection, field[0], array)
+
+    def append(self, dataset: H5Object, rows: Anything) -> slice:
+        rows, start = appending.as_rows(dataset, rows), len(dataset)
+        appending.grow_to(dataset, start + len(rows))
+        return appending.put_rows(dataset, start, rows)
 
     def block(self) -> AbstractContextManager[None]:
         """A collective block on the whole file."""
@@ -87,14 +130,17 @@ class Session:
 
     @contextmanager
     def _readers_block(self) -> Iterator[None]:
-        self.store.open_blocks += 1
+        self.store.enter_block()
         try:
             yield
         finally:
-            self.store.open_blocks -= 1
+            self.store.leave_block()
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        holdings_of(self.store).settle()
         self.store.flush_all(flush_hdf5, sync)
+
+    # Refreshing and closing
 
     def advance(self) -> bool:
         """Collective: whether there is anything newer. The store moves on, unless it is shared."""
@@ -113,6 +159,7 @@ class Session:
         self.links.pins.clear()
         try:
             files.close_everything(self.store)
+            holdings_of(self.store).clear()
             self.store.start_again()
             with self.store.file.team.step("refresh: opening the HDF5 file"):
                 call(self, start)
@@ -127,10 +174,10 @@ class Session:
             if not self._holds_store:
                 store.hold()  # So that it is we who close it, and not one of HDF5's callbacks.
             self._holds_store = False
-            try:
-                store.close_hdf5(close_ids, ending)
-            finally:
-                store.release(ending)
+            with ExitStack() as afterwards:
+                afterwards.callback(store.release, ending)
+                afterwards.callback(store.close_hdf5, close_ids, ending)
+                store.attempt(holdings_of(store).settle)
             if ending.error is None and not store.file.closed:
                 store.require_sound()  # Another opening still has it.
 

@@ -18,6 +18,7 @@ from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
 from .._parallel.session import ParallelSession
+from .._values.convert import stored_type
 from .drivers import is_special
 from .settings import MpioFile, parallel_options
 
@@ -51,7 +52,7 @@ def flusher(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def _open_at_low_level(
-    name: bytes, mode: str, fapl: PropertyList, start: Callable[[PropertyList], FileId]
+    name: bytes, mode: str, fapl: Anything, start: Callable[[PropertyList], FileId]
 ) -> FileId:
     if state.depth:
         return start(fapl)
@@ -75,8 +76,8 @@ def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:
     def create(
         name: bytes,
         flags: int = h5f.ACC_TRUNC,
-        fcpl: PropertyList = None,
-        fapl: PropertyList = None,
+        fcpl: PropertyList | None = None,
+        fapl: PropertyList | None = None,
     ) -> FileId:
         mode = "x" if flags & h5f.ACC_EXCL else "w"
         return _open_at_low_level(name, mode, fapl, lambda fapl: stock(name, flags, fcpl, fapl))
@@ -85,7 +86,7 @@ def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:
 
 
 def file_opener(stock: Callable[..., FileId]) -> Callable[..., FileId]:
-    def open_(name: bytes, flags: int = h5f.ACC_RDWR, fapl: PropertyList = None) -> FileId:
+    def open_(name: bytes, flags: int = h5f.ACC_RDWR, fapl: PropertyList | None = None) -> FileId:
         mode = "r+" if flags & h5f.ACC_RDWR else "r"
         return _open_at_low_level(name, mode, fapl, lambda fapl: stock(name, flags, fapl))
 
@@ -103,9 +104,9 @@ def dataset_creator(stock: Callable[..., ObjectId]) -> Callable[..., ObjectId]:
         name: bytes | None,
         tid: Anything,
         space: Anything,
-        dcpl: PropertyList = None,
-        lcpl: PropertyList = None,
-        dapl: PropertyList = None,
+        dcpl: PropertyList | None = None,
+        lcpl: PropertyList | None = None,
+        dapl: PropertyList | None = None,
     ) -> ObjectId:
         if (session := _parallel_session(loc)) is None:
             return stock(loc, name, tid, space, dcpl, lcpl, dapl)
@@ -113,14 +114,15 @@ def dataset_creator(stock: Callable[..., ObjectId]) -> Callable[..., ObjectId]:
         def on_all_ranks() -> ObjectId:
             session.describe("h5d.create", loc, name, space.shape)
             early = not (dcpl or h5p.create(h5p.DATASET_CREATE)).get_nfilters()
-            with session.store.replicated(early=early, strings=tid.dtype.hasobject):
+            with session.structure.replicated(early=early, strings=stored_type(tid).has_objects):
                 created = stock(loc, name, tid, space, dcpl, lcpl)
             session.store.note_created(files.address_of(created), has_its_space=False)
             if name is None:
                 session.store.deleted.hold(h5o.open(created, b"."))
             return DatasetID.taking_over(created, session)
 
-        return call(session, session.run, on_all_ranks)
+        made: ObjectId = call(session, session.run, on_all_ranks)
+        return made
 
     return create
 

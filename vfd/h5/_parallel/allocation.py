@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import suppress
+from itertools import islice, product, repeat
 from math import prod
 
 import numpy as np
@@ -14,11 +15,9 @@ import vfd
 
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.guard import state
-from .._bridge.types import DatasetId, ObjectId, PropertyList
+from .._bridge.types import DatasetId, ObjectId, PropertyList, Shape
 from .._store.store import Store
-from .._values.tiles import Tile
-
-_CHUNKS_AT_ONCE = 1 << 14
+from .._values.convert import stored_type
 
 # The versions of the last few files that were closed here with nothing unallocated in them.
 _closed_here = deque[Hashable](maxlen=16)
@@ -69,31 +68,27 @@ def has_all_its_space(dataset: DatasetId, created: PropertyList) -> bool:
         return True
     if created.get_layout() != h5d.CHUNKED:
         return bool(dataset.get_storage_size() or not prod(dataset.shape or (0,)))
-    return bool(dataset.get_num_chunks() >= prod(_grid(dataset.shape, created.get_chunk())))
+    starts = list(map(range, repeat(0), dataset.shape, created.get_chunk()))
+    if dataset.get_num_chunks() < prod(map(len, starts)):
+        return False
+    corners = product(*starts)  # The count may include chunks that lie beyond the shape.
+    while some := list(islice(corners, 4096)):
+        if None in hdf5_chunks.locate(dataset, some):
+            return False
+    return True
 
 
-def allocate_beyond(
-    store: Store, dataset: DatasetId, created: PropertyList, old: tuple[int, ...]
-) -> None:
+def has_objects(dataset: DatasetId) -> bool:
+    return stored_type(dataset.get_type()).has_objects
+
+
+def allocate_beyond(store: Store, dataset: DatasetId, created: PropertyList, old: Shape) -> None:
     """A dataset that a serial program made does not give its new chunks space by itself."""
-    chunks = created.get_chunk()
-    fill = np.tile(hdf5_chunks.fill_element(dataset, created), prod(chunks))
-    for tile in _new_tiles(_grid(old, chunks), _grid(dataset.shape, chunks), chunks):
-        sizes = np.full(tile.size, len(fill))
-        for addr in hdf5_chunks.place(dataset, tile.corners(), sizes, 0 * sizes).tolist():
+    chunks, shape = created.get_chunk(), dataset.shape
+    fill = np.tile(hdf5_chunks.fill_element(dataset.get_type(), created), prod(chunks))
+    before, after = (list(map(range, repeat(0), each, chunks)) for each in (old, shape))
+    for axis in range(len(shape)):
+        new = after[axis][len(before[axis]) :]
+        for corner in product(*before[:axis], new, *after[axis + 1 :]):
+            (addr,) = hdf5_chunks.place(dataset, [corner], [len(fill)], [0])
             store.write(vfd.MemType.DRAW, addr, fill)
-
-
-def _new_tiles(old: list[int], new: list[int], chunks: tuple[int, ...]) -> Iterator[Tile]:
-    for axis in range(len(new)):
-        ranges = (
-            *map(range, old[:axis]),
-            range(old[axis], new[axis]),
-            *map(range, new[axis + 1 :]),
-        )
-        if all(ranges):
-            yield from Tile(ranges, chunks).split(_CHUNKS_AT_ONCE)
-
-
-def _grid(shape: tuple[int, ...], chunks: tuple[int, ...]) -> list[int]:
-    return [-(-length // chunk) for length, chunk in zip(shape, chunks, strict=True)]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import vfd
 from vfd.kit import first_overlap
 
 from .._bridge import files
 from .._bridge.types import DatasetId
+from .._store.call import Writes
+from .._values.hold import holdings_of
 from .chunks import ChunkWriter
 from .drafts import Drafts
 from .queue import write_in_order
@@ -30,24 +32,26 @@ class Blocks:
     def __init__(self, store: ParallelStore, run: Callable[..., None]) -> None:
         self._store, self._run = store, run  # `run` calls a function inside the guard.
         self._open: list[int] = []
-        self.waiting: dict[int, Drafts | Replay] = {}
+        # Blocks that an exception has left within another. Their waiting writes end with that one.
+        self._unfinished: list[int] = []
+        self.waiting = holdings_of(store).waiting
 
     def cover(self, address: int) -> bool:
         return address in self._open or WHOLE_FILE in self._open
 
-    @contextmanager
-    def for_dataset(self, address: int) -> Iterator[None]:
-        """Around a rank's own write: a block on another dataset must not hold it back."""
-        count = self._store.open_blocks
-        self._store.open_blocks = count if self.cover(address) else 0
-        try:
-            yield
-        finally:
-            self._store.open_blocks = count
+    def keep_waiting(self, address: int) -> bool:
+        """Whether its compressed chunks and strings can wait for a block to end."""
+        return self.cover(address) or address in self._unfinished or WHOLE_FILE in self._unfinished
+
+    def own_write(self, address: int, **more: object) -> AbstractContextManager[None]:
+        """A block on another dataset must not hold it back."""
+        return self._store.during(writes=Writes.OWN, may_wait=self.cover(address), **more)
 
     def drafts(self, address: int) -> Drafts:
         if not isinstance(found := self.waiting.get(address), Drafts):
-            found = self.waiting[address] = Drafts(self._dataset(address), self._store.spool)
+            found = self.waiting[address] = Drafts(
+                self._store, self._dataset(address), self._store.spool
+            )
         return found
 
     def replay(self, address: int) -> Replay:
@@ -64,34 +68,36 @@ class Blocks:
             yield
             return
         self._open.append(address)
-        self._store.open_blocks += 1
+        self._store.enter_block()
         try:
             yield
         except BaseException as error:
-            if self._leave(address) and not self._open:
+            if self._leave(address):
                 with suppress(Exception):  # A failure is kept, for the next call to raise.
-                    self._run(self.abandon, error)
+                    self._run(self._break_off, address, error)
             raise
         if self._leave(address):
             self._run(self.land, f"the end of a collective block on {name}")
+
+    def _break_off(self, address: int, error: BaseException) -> None:
+        if self._open:
+            self._unfinished.append(address)
+            self._store.attempt(self._store.queue.write_alone)
+        else:
+            self.abandon(error)
 
     def _leave(self, address: int) -> bool:
         """False if the file was closed in the block."""
         if address not in self._open:
             return False
         self._open.remove(address)
-        self._store.open_blocks -= 1
+        self._store.leave_block()
         return True
 
     def land_before(self, call_name: str) -> None:
         """Collective: before a replicated call that must see every write so far."""
         if self._open:
             self.land(f"{call_name} in a collective block")
-
-    def require_nothing_waiting(self) -> None:
-        """Before a call on this rank alone that reads past our handles."""
-        if self.waiting:
-            raise NotImplementedError("copy to another file outside the collective block")
 
     def require_none_filtered(self, call_name: str) -> None:
         if WHOLE_FILE in self._open:
@@ -104,7 +110,9 @@ class Blocks:
 
     def close(self, error: BaseException | None) -> None:
         """The file is closing, perhaps inside a block."""
-        was_open, self._open, self._store.open_blocks = bool(self._open), [], 0
+        was_open = bool(self._open)
+        while self._open:
+            self._leave(self._open[-1])
         if was_open and error is None:
             self.land("close in a collective block")
         elif was_open:
@@ -114,13 +122,14 @@ class Blocks:
         """The blocks end without the other ranks. What this rank can write alone, it does."""
         self._store.attempt(self._store.queue.write_alone)
         if self.waiting:
-            self._store.lost = RuntimeError(LOST_WRITES)
+            self._store.note_lost(RuntimeError(LOST_WRITES))
             if error is not None:
                 error.add_note(f"In {self._store.file.path!r}, {LOST_WRITES}.")
         self._forget()
 
     def _forget(self) -> None:
         self.waiting.clear()
+        self._unfinished.clear()
         self._store.queue.clear()
         self._store.spool.clear()
 

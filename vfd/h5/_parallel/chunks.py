@@ -7,25 +7,21 @@ place every chunk, so that they compute the same addresses, and each writes thos
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
 import vfd
 
-from .._bridge import chunks as hdf5_chunks
-from .._store.store import write_request
-from .._values.chunked import chunks_at
-from .._values.threads import in_order, thread_count
+from .._bridge.types import Corner
+from .._store.call import Writes
+from .._values.deliver import send
+from .._values.hold import Change
 from . import holes
-from .drafts import Change, Drafts
-from .patches import Corner, Encoded
+from .drafts import Drafts
 from .store import ParallelStore
 
-# What one rank compresses between two exchanges, and in one job of a thread.
+# What one rank compresses between two exchanges.
 _ROUND_BYTES = 8 << 20
-_JOB_BYTES = 256 << 10
 _CHANGES_TAG = 30010
 
 # For each chunk of a round: its owner, and the ranks that changed it.
@@ -45,33 +41,41 @@ class ChunkWriter:
             for corner in corners:
                 writers[corner].append(rank)
         owners = _owners(writers, self._team.size)
-        for corners in _rounds(owners, max(1, _ROUND_BYTES // drafts.codec.chunk_bytes)):
-            self._write_round(drafts, {at: (owners[at], writers[at]) for at in corners})
+        layout = drafts.way.layout
+        with drafts.way.turn():
+            layout.forget()  # The other ranks' writes are about to change what is cached.
+            for corners in _rounds(owners, max(1, _ROUND_BYTES // layout.stream.chunk_bytes)):
+                self._write_round(drafts, {at: (owners[at], writers[at]) for at in corners})
 
     def _write_round(self, drafts: Drafts, chunks: _Round) -> None:
-        store, dataset = self._store, drafts.codec.dataset
-        changes = self._exchanged(drafts, chunks)
+        store, stream = self._store, drafts.way.layout.stream
+        changes = sorted(self._exchanged(drafts, chunks).items())
         with self._steps.together("compressing chunks"):
-            mine = list(self._encoded(drafts, changes))
+            done = list(stream.encoded(changes)) if changes else []
         # In the order of their owners, so that each rank's chunks lie together in the file.
-        by_rank = self._steps.gather([(at, mask, len(data)) for at, (mask, data) in mine])
-        corners, masks, sizes = map(np.array, zip(*(x for xs in by_rank for x in xs), strict=True))
+        by_rank = self._steps.gather([each for job in done for each in zip(*job[:3], strict=True)])
+        corners, masks, sizes = map(list, zip(*(x for xs in by_rank for x in xs), strict=True))
         with self._steps.together("placing chunks"), store.held(strings=False):
-            old = hdf5_chunks.locate(dataset, corners)
-            addrs = hdf5_chunks.replace(dataset, corners, sizes, masks, old)
-            for start, stop in holes.extents(addrs, sizes).tolist() if store.overlay else ():
+            addrs, old = stream.directory.replace(stream.dataset, corners, sizes, masks)
+            new = holes.extents(np.array(addrs), np.array(sizes))
+            for start, stop in new.tolist() if store.overlay else ():
                 store.overlay.evict(start, stop)
         if not (self.must_commit or store.file.journal):
-            spaces = holes.extents(addrs, sizes), holes.extents(old.addrs, old.sizes)
+            spaces = (
+                new,
+                holes.extents(*np.array([*filter(None, old)], np.int64).reshape(-1, 3).T[:2]),
+            )
             self.must_commit = any(map(store.holes.commit_uses, spaces))
             if self.must_commit:
                 store.compare("before rewriting chunks")
-        with self._steps.together("writing chunks"):
-            if mine:
+        with (
+            self._steps.together("writing chunks"),
+            store.during(writes=Writes.OWN, may_wait=False),
+        ):
+            if done:
                 first = sum(map(len, by_rank[: self._team.rank]))
-                own = slice(first, first + len(mine))
-                data = np.frombuffer(b"".join(chunk.data for _, chunk in mine), np.uint8)
-                write_request(store.file, [chunks_at(addrs[own], sizes[own], data)])
+                own = slice(first, first + len(changes))
+                send(store, addrs[own], sizes[own], np.concatenate([job[3] for job in done]))
 
     def _exchanged(self, drafts: Drafts, chunks: _Round) -> dict[Corner, list[Change]]:
         """Send each change to its chunk's owner, in one message for each pair of ranks."""
@@ -90,31 +94,6 @@ class ChunkWriter:
                 changes[corner] += theirs
         vfd.Team.poll(lambda: all(send.Test() for send in sends), eager=True)
         return changes
-
-    def _encoded(
-        self, drafts: Drafts, changes: dict[Corner, list[Change]]
-    ) -> Iterator[tuple[Corner, Encoded]]:
-        codec, shape, corners = drafts.codec, drafts.codec.dataset.shape, sorted(changes)
-
-        def encode(
-            chunks: list[tuple[Corner, Encoded | Callable[[], Encoded]]],
-        ) -> list[tuple[Corner, Encoded]]:
-            return [(at, chunk if isinstance(chunk, Encoded) else chunk()) for at, chunk in chunks]
-
-        def prepared(corner: Corner) -> Encoded | Callable[[], Encoded]:
-            its_changes = changes.pop(corner)
-            if len(its_changes) == 1 and isinstance(its_changes[0], Encoded):
-                return its_changes[0]
-            return partial(codec.encode, codec.build(corner, its_changes, shape))
-
-        step = max(1, _JOB_BYTES // codec.chunk_bytes)
-        jobs = (
-            partial(encode, [(at, prepared(at)) for at in corners[first : first + step]])
-            for first in range(0, len(corners), step)
-        )
-        threads = thread_count(self._team.size) if codec.deflater and len(corners) > step else 1
-        for some in in_order(jobs, threads):
-            yield from some
 
 
 def _owners(writers: dict[Corner, list[int]], ranks: int) -> dict[Corner, int]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
 from functools import cached_property, partial
 from math import prod
@@ -17,10 +17,13 @@ from .._bridge import files
 from .._bridge.mpi_names import is_collective
 from .._bridge.types import Anything, Array, PropertyList, SpaceId, TypeId
 from .._core.session import guarded
+from .._values.chunked import Chunked
+from .._values.encode import Encoded
+from .._values.hold import holdings_of
+from .._values.normalise import selection_in
+from .._values.pipeline import Writer
 from . import allocation, values
-from .patches import Encoded
 from .session import ParallelSession
-from .store import Writes
 from .transfers import Transfer, narrowed, written_bytes
 
 
@@ -28,7 +31,7 @@ class Way(Enum):
     """How a dataset's values are written."""
 
     OWN = auto()  # By any rank, at any time.
-    OWNERS = auto()  # In a block, since writing a chunk allocates it.
+    DRAFTED = auto()  # In a block, since writing a chunk allocates it.
     METADATA = auto()  # By all ranks alike, or replayed after a block: strings, or compact storage.
 
 
@@ -57,7 +60,12 @@ class DatasetID(h5d.DatasetID):
 
     @cached_property
     def created(self) -> PropertyList:
-        return self.get_create_plist()
+        created: PropertyList = self.get_create_plist()
+        return created
+
+    @cached_property
+    def has_objects(self) -> bool:
+        return allocation.has_objects(self)
 
     @property
     def _name(self) -> str:
@@ -81,30 +89,38 @@ class DatasetID(h5d.DatasetID):
                 f"{self._name!r} is stored in other files, which ranks cannot write through this "
                 "one; write to those files"
             )
-        if self.dtype.hasobject or layout == h5d.COMPACT:
+        if self.has_objects or layout == h5d.COMPACT:
             return Way.METADATA
         if self.created.get_nfilters():
-            return Way.OWNERS
+            return Way.DRAFTED
         if self.address not in allocated:
             allocated[self.address] = allocation.has_all_its_space(self, self.created)
         if not allocated[self.address] and layout != h5d.CHUNKED:
             raise NotImplementedError(f"{self._name!r} has no space yet; open the file again")
-        return Way.OWN if allocated[self.address] else Way.OWNERS
+        return Way.OWN if allocated[self.address] else Way.DRAFTED
 
     def block(self) -> AbstractContextManager[None]:
         self.vfd_session.describe("a collective block", self)
         return self.vfd_session.blocks.block(self.address, self.label)
 
-    def _block_if_collective(self, dxpl: PropertyList) -> AbstractContextManager[None]:
+    def block_if_collective(self, dxpl: PropertyList | None) -> AbstractContextManager[None]:
         return self.block() if dxpl is not None and is_collective(dxpl) else nullcontext()
 
-    def _require_a_block(self) -> None:
-        if not self.vfd_session.blocks.cover(self.address):
+    def require_a_block(self) -> None:
+        self.vfd_session.store.require_owner()
+        if not self.vfd_session.blocks.keep_waiting(self.address):
             kind = "has filters" if self.created.get_nfilters() else "has chunks without space"
             raise NotImplementedError(
                 f"{self._name!r} {kind}, so one rank cannot write it alone: have all ranks write "
                 "inside `with dataset.collective:` or `with file.collective:`"
             )
+
+    def writer(self) -> Writer | None:
+        """What takes cells that cannot go to the file now. None for those that can."""
+        if self.way is Way.OWN:
+            return None
+        self.require_a_block()
+        return self.vfd_session.blocks.drafts(self.address).add
 
     @guarded
     def write(
@@ -112,49 +128,44 @@ class DatasetID(h5d.DatasetID):
         mspace: SpaceId,
         fspace: SpaceId,
         arr_obj: Array,
-        mtype: TypeId = None,
-        dxpl: PropertyList = None,
+        mtype: TypeId | None = None,
+        dxpl: PropertyList | None = None,
     ) -> None:
         blocks, way = self.vfd_session.blocks, self.way
-        with self._block_if_collective(dxpl):
+        with self.block_if_collective(dxpl):
             if way is Way.OWN:
-                with self._own_fields(arr_obj, mtype), blocks.for_dataset(self.address):
+                with blocks.own_write(self.address, narrow=self._narrowing(arr_obj, mtype)):
                     super().write(mspace, fspace, arr_obj, mtype, dxpl)
                 return
             transfer = Transfer(self, mspace, fspace, arr_obj, mtype)
-            if way is Way.OWNERS:
-                self._require_a_block()
+            if way is Way.DRAFTED:
+                self.require_a_block()
             if transfer.changes_nothing():
                 return
-            if way is Way.OWNERS:
-                blocks.drafts(self.address).add(transfer)
-            elif blocks.cover(self.address) and not values.has_references(self.dtype):
+            if way is Way.DRAFTED:
+                selection = selection_in(transfer.in_file)
+                cells = transfer.cells().reshape(selection.counts)
+                blocks.drafts(self.address).add(selection, cells, transfer.fields)
+            elif blocks.keep_waiting(self.address) and not values.has_references(self.dtype):
                 blocks.replay(self.address).add(transfer)
             else:
                 self._write_replicated(transfer)
 
-    @contextmanager
-    def _own_fields(self, array: Array, kind: TypeId) -> Iterator[None]:
-        store, mask = self.vfd_session.store, None
-        if kind is not None or array.dtype.names:
-            mask = written_bytes(
-                h5t.py_create(array.dtype) if kind is None else kind, self.get_type()
-            )
-        store.narrow = None if mask is None else partial(narrowed, mask)
-        try:
-            with store.writes(Writes.OWN):
-                yield
-        finally:
-            store.narrow = None
+    def _narrowing(self, array: Array, kind: TypeId | None) -> Callable[..., Anything] | None:
+        if kind is None and not array.dtype.names:
+            return None
+        mask = written_bytes(h5t.py_create(array.dtype) if kind is None else kind, self.get_type())
+        return None if mask is None else partial(narrowed, mask)
 
     def _write_replicated(self, transfer: Transfer) -> None:
         session, elements = self.vfd_session, transfer.elements()
+        session.store.require_owner()
         where = transfer.in_file.get_select_bounds() if self.rank else ()
         if transfer.kind.get_class() == h5t.COMPOUND or not elements.dtype.hasobject:
             elements = values.as_written(elements, transfer.kind)
         elements = session.agreed(f"writing {where} of {self.label}", elements)
         session.describe("write", self, where, elements)
-        with session.store.held(strings=self.dtype.hasobject):
+        with session.store.held(strings=self.has_objects):
             super().write(
                 h5s.create_simple((transfer.count,)), transfer.in_file, elements, transfer.kind
             )
@@ -166,8 +177,8 @@ class DatasetID(h5d.DatasetID):
         mspace: SpaceId,
         fspace: SpaceId,
         arr_obj: Array,
-        mtype: TypeId = None,
-        dxpl: PropertyList = None,
+        mtype: TypeId | None = None,
+        dxpl: PropertyList | None = None,
     ) -> None:
         if self.has_waiting_writes:
             self.vfd_session.blocks.waiting[self.address].read(mspace, fspace, arr_obj, mtype)
@@ -183,7 +194,11 @@ class DatasetID(h5d.DatasetID):
 
     @guarded
     def write_direct_chunk(
-        self, offsets: Anything, data: Anything, filter_mask: int = 0, dxpl: PropertyList = None
+        self,
+        offsets: Anything,
+        data: Anything,
+        filter_mask: int = 0,
+        dxpl: PropertyList | None = None,
     ) -> None:
         session, way, corner = self.vfd_session, self.way, tuple(map(int, offsets))
         stored = bytes(memoryview(data))
@@ -193,8 +208,8 @@ class DatasetID(h5d.DatasetID):
                 super().write_direct_chunk(corner, stored, filter_mask)
             session.store.steps.record("chunk", self.address, corner, zlib.crc32(stored))
             return
-        in_a_block = session.blocks.cover(self.address)
-        if way is Way.OWNERS and not in_a_block and not (dxpl is not None and is_collective(dxpl)):
+        in_a_block = session.blocks.keep_waiting(self.address)
+        if way is Way.DRAFTED and not in_a_block and not (dxpl is not None and is_collective(dxpl)):
             # Outside a block it is a replicated call, so one rank's copy will do.
             session.store.steps.barrier(
                 f"write_direct_chunk({corner}, CRC {zlib.crc32(stored):x}) on {self.label}, "
@@ -204,13 +219,13 @@ class DatasetID(h5d.DatasetID):
                 if session.store.file.team.rank == 0:
                     self.write_direct_chunk(corner, stored, filter_mask)
             return
-        with self._block_if_collective(dxpl):
-            if way is Way.OWNERS:
+        with self.block_if_collective(dxpl):
+            if way is Way.DRAFTED:
                 session.blocks.drafts(self.address).add_encoded(
                     corner, Encoded(filter_mask, stored)
                 )
             else:
-                with session.store.writes(Writes.OWN), session.blocks.for_dataset(self.address):
+                with session.blocks.own_write(self.address):
                     super().write_direct_chunk(corner, stored, filter_mask)
 
     def _require_a_chunk(self, corner: tuple[int, ...], size: int) -> None:
@@ -252,12 +267,15 @@ class DatasetID(h5d.DatasetID):
             self._shrink(partial(super().set_extent, kept), kept)
         if kept != shape:
             self._grow(partial(super().set_extent, shape), kept)
+        if isinstance(held := holdings_of(store).datasets.get(self.address), Chunked):
+            held.resized(shape)
 
     def _shrink(self, shrink: Callable[[], None], shape: tuple[int, ...]) -> None:
         """HDF5 frees chunks, and rewrites those at the edge, which others may still be writing."""
         store = self.vfd_session.store
         self.vfd_session.blocks.land(f"shrinking {self.label} to {shape}")
-        with store.steps.fatal(), store.held(strings=self.dtype.hasobject):
+        holdings_of(store).forget(self.address)
+        with store.steps.fatal(), store.held(strings=self.has_objects):
             shrink()
         store.checkpoint("shrinking")
 
@@ -269,8 +287,8 @@ class DatasetID(h5d.DatasetID):
                 grow()
             return
         strings = way is Way.METADATA
-        zeros = way is Way.OWN and not np.any(hdf5_chunks.fill_element(self, created))
-        with store.replicated(early=False, strings=strings, zeros=zeros):
+        zeros = way is Way.OWN and not np.any(hdf5_chunks.fill_element(self.get_type(), created))
+        with self.vfd_session.structure.replicated(early=False, strings=strings, zeros=zeros):
             grow()
             if not early:
                 allocation.allocate_beyond(store, self, created, old)

@@ -10,8 +10,8 @@ import numpy as np
 
 from .._bridge import files, private
 from .._bridge.types import Anything, H5Object
-from .._core import objects as serial
-from .._core import plain
+from .._core import creation
+from .._core import objects as core
 from .._core.session import guarded
 from . import values
 from .session import ParallelSession
@@ -48,7 +48,7 @@ def _fact(argument: Anything) -> object:
     return None
 
 
-class AttributeManager(serial.AttributeManager):
+class AttributeManager(core.AttributeManager):
     vfd_session: ParallelSession
 
     __delitem__ = replicated(h5py.AttributeManager.__delitem__)
@@ -57,7 +57,7 @@ class AttributeManager(serial.AttributeManager):
     def create(
         self, name: Anything, data: Anything, shape: Anything = None, dtype: Anything = None
     ) -> None:
-        store = partial(plain.create_attribute, self, name, shape=shape, dtype=dtype)
+        store = partial(creation.create_attribute, self, name, shape=shape, dtype=dtype)
         self._store("create", name, data, dtype, store)
 
     @guarded
@@ -88,11 +88,11 @@ class AttributeManager(serial.AttributeManager):
         session.store.steps.record(address, _fact(name), array.shape, values.checksum(array))
 
 
-class DimensionProxy(serial.DimensionProxy):
+class DimensionProxy(core.DimensionProxy):
     attach_scale = replicated(private.DimensionProxy.attach_scale, strings=True)
     detach_scale = replicated(private.DimensionProxy.detach_scale, strings=True)
     label = property(
-        serial.DimensionProxy.label.fget,
+        core.DimensionProxy.label.fget,
         replicated(private.DimensionProxy.label.fset, strings=True),
     )
 

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 
 import vfd
-from vfd.kit import first_overlap
+from vfd.kit import first_overlap, totals
 
 from .._bridge.types import Bytes
 from .._store.store import write_request
@@ -18,16 +18,13 @@ _LARGE_PIECE = 32 << 10
 _FEW_PIECES = 8
 # Pieces of this size cost less to write alone than to keep in a temporary file.
 _COARSE_PIECE = 4 << 10
-# A request is copied in parts of at most this size, and written in rounds of about the next.
-_PART_BYTES = 4 << 20
-_ROUND_BYTES = 12 << 20
 
 _Entry = Callable[[], tuple[vfd.Pieces, Bytes]]
 
 
 class Queue:
-    def __init__(self, file: vfd.File, spool: Spool) -> None:
-        self._file, self._spool = file, spool
+    def __init__(self, file: vfd.File, spool: Spool, round_bytes: int) -> None:
+        self._file, self._spool, self._most = file, spool, round_bytes
         self.clear()
 
     def clear(self) -> None:
@@ -50,15 +47,16 @@ class Queue:
         self._small_pieces += count
         return self._small_pieces <= _FEW_PIECES
 
+    def follows(self, request: Sequence[vfd.Pieces]) -> bool:
+        """Whether it may have to come after something that is queued."""
+        return bool(self._edges) and any(self.meets(p.start, p.stop) for p in request)
+
     def passes(self, addr: int, size: int) -> bool:
         """Whether one piece may be written at once."""
         return self._gains_nothing(1, size) and not self.meets(addr, addr + size)
 
     def write(self, request: Sequence[vfd.Pieces]) -> None:
-        count, size = sum(p.count for p in request), sum(p.nbytes for p in request)
-        if self._gains_nothing(count, size) and not any(
-            self.meets(p.start, p.stop) for p in request
-        ):
+        if self._gains_nothing(*totals(request)) and not self.follows(request):
             write_request(self._file, request)
             return
         for pieces in request:
@@ -67,13 +65,13 @@ class Queue:
             self._edges[first:last] = [pieces.start] * (1 - first % 2) + [pieces.stop] * (
                 1 - last % 2
             )
-            for part in _parts(pieces):
+            for part in _parts(pieces, self._most // 3):
                 self._keep(part)
 
     def _keep(self, pieces: vfd.Pieces) -> None:
         """A copy, since the caller may reuse its array before the block ends."""
         size = _weight(pieces)
-        if not self._rounds or self._round_bytes >= _ROUND_BYTES:
+        if not self._rounds or self._round_bytes >= self._most:
             self._rounds.append([])
             self._round_bytes = 0
         self._rounds[-1].append(self._spool.keep((pieces.over(), pieces.pack()), size))
@@ -104,13 +102,13 @@ def _weight(pieces: vfd.Pieces) -> int:
     return pieces.nbytes + (16 * pieces.count if isinstance(pieces, vfd.Vector) else 0)
 
 
-def _parts(pieces: vfd.Pieces) -> Iterator[vfd.Pieces]:
+def _parts(pieces: vfd.Pieces, most: int) -> Iterator[vfd.Pieces]:
     """Cut at round addresses, so that the ranks' interleaved shares are cut at the same ones."""
-    if _weight(pieces) <= _PART_BYTES:
+    if _weight(pieces) <= most or pieces.nbytes == 1:
         yield pieces
         return
     start, stop = pieces.start, pieces.stop
     bits = (start ^ (stop - 1)).bit_length() - 1
     middle = (stop - 1) >> bits << bits
     for half in (*pieces.within(start, middle), *pieces.within(middle, stop)):
-        yield from _parts(half)
+        yield from _parts(half, most)

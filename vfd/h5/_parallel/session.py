@@ -9,17 +9,24 @@ from functools import partial
 
 import vfd
 
-from .._bridge import files
+from .._bridge import files, private
 from .._bridge.guard import call
-from .._bridge.types import Anything, Bytes, ObjectId
+from .._bridge.types import Anything, Array, Bytes, FileId, H5Object, ObjectId
+from .._core import appending
+from .._core.creation import NewDataset
 from .._core.links import linked
 from .._core.options import Options
-from .._core.session import Session
+from .._core.session import Session, session_of
 from .._store import sharing
 from .._store.store import Ending, Store
+from .._values.normalise import Selection
+from .._values.pipeline import Pipeline
+from .._workarounds import readers
+from . import allocation, creating
 from .blocks import WHOLE_FILE, Blocks
 from .store import ParallelStore
-from .values import FirstRankWins
+from .structure import Structure
+from .values import FirstRankWins, has_references
 
 IN_ANOTHER_FILE = (
     "is in another file, which a parallel writer can only read; open that file by itself"
@@ -31,9 +38,9 @@ class ParallelSession(Session):
 
     def __init__(self, store: ParallelStore, options: Options, classes: Mapping[type, type]):
         super().__init__(store, options, classes)
-        self.chooses_cache = False
-        self.blocks = Blocks(store, partial(call, self, self._run_late))
-        store.land_blocks = self.blocks.land
+        self.blocks = Blocks(store, partial(call, self, self._allocating_late))
+        self.structure = Structure(store, self.blocks)
+        readers.make_them_ask(_require_nothing_waiting)
         self._first_rank_wins = FirstRankWins(store.steps)
         self._linked: dict[object, Store] = {}
 
@@ -41,9 +48,9 @@ class ParallelSession(Session):
         self, method: Callable[..., Anything], /, *arguments: Anything, **keywords: Anything
     ) -> Anything:
         self.store.before_call()
-        return self.adopt(self._run_late(method, *arguments, **keywords))
+        return self.adopt(self._allocating_late(method, *arguments, **keywords))
 
-    def _run_late(
+    def _allocating_late(
         self, method: Callable[..., Anything], /, *arguments: Anything, **keywords: Anything
     ) -> Anything:
         """HDF5 would give an empty filtered dataset all its space when one rank opens it."""
@@ -52,6 +59,53 @@ class ParallelSession(Session):
             return method(*arguments, **keywords)
         finally:
             self.store.allocates_early(was_early)
+
+    def start(self, file_id: FileId) -> None:
+        super().start(file_id)
+        file = self.store.file
+        if file.mode == "r+":
+            known = file.team.rank == 0 and allocation.is_known_as_allocated(file)
+            self.structure.allocate_datasets(file_id, b"/", known_to_need_none=known)
+        self.store.allocates_early(True)
+
+    def create_dataset(self, group: H5Object, new: NewDataset) -> H5Object:
+        return creating.create_dataset(self, group, new)
+
+    def write(
+        self, dataset: H5Object, way: Pipeline, selection: Selection, array: Array, *field: str
+    ) -> bool:
+        identifier = private.id_of(dataset)
+        if field or private.is_collective(dataset):
+            return False
+        if (writer := identifier.writer()) is not None:
+            return way.write(selection, array, writer)
+        if not self.store.is_in_a_block:
+            return way.write(selection, array)
+        with self.blocks.own_write(identifier.address):
+            return way.write(selection, array)
+
+    def append(self, dataset: H5Object, rows: Anything) -> slice:
+        steps, name, failure = self.store.steps, f"append on {dataset.id.label}", None
+        try:
+            if has_references(dataset.dtype):
+                raise NotImplementedError("references cannot differ by rank: resize, and assign")
+            rows = appending.as_rows(dataset, rows)
+        except Exception as error:
+            failure = error
+        if steps.largest(name, failure is not None)[0]:
+            with steps.team.step(name):  # Bad rows harm nothing, so the file stays sound.
+                if failure is not None:
+                    raise failure
+        counts, start = steps.gather(len(rows)), len(dataset)
+        appending.grow_to(dataset, start + sum(counts))
+        with dataset.collective:
+            return appending.put_rows(dataset, start + sum(counts[: steps.team.rank]), rows)
+
+    def land_with(self, team: vfd.Team, name: str) -> None:
+        """In a call that all of `team` make: if those are our ranks, land the open blocks."""
+        ours, mpi = self.store.file.team.comm, vfd.load_mpi()
+        if ours is not None and team.comm is not None and ours.Compare(team.comm) == mpi.CONGRUENT:
+            self._allocating_late(self.blocks.land_before, name)
 
     def adopt(self, thing: Anything) -> Anything:
         adopted = super().adopt(thing)
@@ -93,18 +147,24 @@ class ParallelSession(Session):
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.store.require_owner()
-        self._run_late(self.blocks.require_none_filtered, "flush")
-        self._run_late(self.blocks.land_before, "flush")
-        self._run_late(self.store.commit, "flush", sync=sync)
+        self._allocating_late(self.blocks.require_none_filtered, "flush")
+        self._allocating_late(self.blocks.land_before, "flush")
+        self._allocating_late(self.store.commit, "flush", sync=sync)
 
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         try:
             if not (self.is_opening or self.store.file.inherited):
-                call(self, self._run_late, self.blocks.close, ending.error)
+                call(self, self._allocating_late, self.blocks.close, ending.error)
         except Exception as error:
             super().close(close_ids, Ending.of_with(error))
             raise
         super().close(close_ids, ending)
+
+
+def _require_nothing_waiting(source: ObjectId) -> None:
+    """For a copy that one rank may be making alone, and that reads past our handles."""
+    if isinstance(session := session_of(source), ParallelSession) and session.blocks.waiting:
+        raise NotImplementedError("copy to another file outside the collective block")
 
 
 class _ReadOnlyStore(Store):

@@ -14,16 +14,14 @@ from typing import IO, TypeVar
 
 T = TypeVar("T")
 
-MEMORY_BYTES = 26 << 20
-
 
 class Spool:
-    def __init__(self) -> None:
-        self._held = 0
+    def __init__(self, memory: int) -> None:
+        self._memory, self._held = memory, 0
         self._file: IO[bytes] | None = None
 
     def has_room(self, size: int) -> bool:
-        return self._held + size <= MEMORY_BYTES
+        return self._held + size <= self._memory
 
     def keep(self, thing: T, size: int) -> Callable[[], T]:
         """Returns a function that gives `thing` back, until `clear`."""

@@ -12,14 +12,20 @@ import vfd
 
 from .._bridge import spaces
 from .._bridge.scratch import scratch_dataset
-from .._bridge.types import Array, Bytes, DatasetId, Integers, SpaceId, TypeId
+from .._bridge.types import Array, DatasetId, SpaceId, TypeId
+from .._values.convert import cell_of, converted
 
 
 class Transfer:
     """The arguments of one write, with HDF5's defaults filled in and its checks made."""
 
     def __init__(
-        self, dataset: DatasetId, in_memory: SpaceId, in_file: SpaceId, array: Array, kind: TypeId
+        self,
+        dataset: DatasetId,
+        in_memory: SpaceId,
+        in_file: SpaceId,
+        array: Array,
+        kind: TypeId | None,
     ) -> None:
         self.in_file = dataset.get_space() if in_file is h5s.ALL else in_file
         self.in_memory = self.in_file if in_memory is h5s.ALL else in_memory
@@ -52,35 +58,16 @@ class Transfer:
         rows = rows.reshape(-1, size // rows.itemsize)
         if spaces.is_whole(self.in_memory.id):
             return rows[: self.count].reshape(self.count, -1)
-        runs = spaces.runs_of(self.in_memory.id, 1)
-        return np.concatenate([rows[positions(some)] for some in runs])
+        return rows[spaces.positions(self.in_memory.id)]
 
-    @cached_property
-    def _converts(self) -> bool:
-        return bool(self.kind != self.stored)
-
-    def as_stored(self, rows: Bytes) -> Bytes:
-        """A copy of elements, converted by HDF5. The last axis is an element's bytes."""
-        if not self._converts:
-            return rows.copy()
-        shape, size = rows.shape[:-1], self.stored.get_size()
-        count = rows.size // rows.shape[-1]
-        buffer, background = np.zeros((2, count * max(size, rows.shape[-1])), np.uint8)
-        buffer[: rows.size] = rows.reshape(-1)
-        h5t.convert(self.kind, self.stored, count, buffer, background)
-        return np.array(buffer[: count * size].reshape(*shape, size))
+    def cells(self) -> Array:
+        """The elements in the stored type."""
+        given = np.ascontiguousarray(self.elements()).view(cell_of(self.kind.get_size()))[:, 0]
+        return given if self.kind == self.stored else converted(given, self.kind, self.stored)
 
     @cached_property
     def fields(self) -> Array | None:
         return written_bytes(self.kind, self.stored)
-
-
-def positions(runs: Integers) -> Integers:
-    """Every position in a row of starts over a row of lengths."""
-    starts, lengths = runs
-    found: Integers = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
-    found += np.arange(len(found))
-    return found
 
 
 def written_bytes(kind: TypeId, stored: TypeId) -> Array | None:

@@ -12,7 +12,7 @@ from h5py import h5t
 
 from .._bridge.private import array_for_new_object
 from .._bridge.types import Anything, Array, Dtype
-from .._core.plain import as_plain_array
+from .._core.creation import as_plain_array
 from .steps import Steps
 
 # x86's long double has 10 bytes, and whatever was in memory after those.

@@ -3,17 +3,19 @@
 On a shared or remote file system each request costs a round trip.
 """
 
+from bisect import bisect_left
 from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
 import vfd
 
-from .._bridge.types import Bytes, Integers
+from .._bridge.types import Bytes
 
 _BLOCK = 64 << 10
 _KEPT_BLOCKS = 128
-_CHUNK_BYTES_AT_ONCE = 8 << 20
 
 
 class MetadataBlocks:
@@ -68,42 +70,24 @@ class MetadataBlocks:
         self._blocks.clear()
 
 
-def fetch(
-    file: vfd.File, addrs: Integers, sizes: Integers, room: Bytes | None = None
-) -> tuple[Bytes, Integers]:
-    """Read chunks in one request. Returns their bytes, and where each chunk begins in those."""
-    order = np.argsort(addrs)
-    addrs, sizes = addrs[order], sizes[order]
-    ends, offsets = np.cumsum(sizes), np.empty_like(addrs)
-    offsets[order] = ends - sizes
-    data = (
-        np.empty(ends[-1], np.uint8) if room is None or len(room) < ends[-1] else room[: ends[-1]]
-    )
-    if (np.diff(addrs) == sizes[:-1]).all():
-        file.read_into(int(addrs[0]), data, mem_type=vfd.MemType.DRAW)
-    else:
-        file.read_vector(vfd.Vector(addrs, sizes, data).joined(), mem_type=vfd.MemType.DRAW)
-    return data, offsets
-
-
 class ExpectedChunks:
     """The chunks that HDF5 is about to read and filter one by one, fetched many at a time."""
 
-    def __init__(self, file: vfd.File, addrs: Integers, sizes: Integers) -> None:
-        self._file, self._addrs, self._sizes = file, addrs, sizes
-        self._positions = {addr: position for position, addr in enumerate(addrs.tolist())}
-        self._ends = np.cumsum(sizes)
-        self._fetched = range(0)
+    def __init__(self, file: vfd.File, places: Sequence[tuple[int, int, int]], most: int) -> None:
+        self._file, self._places, self._most = file, places, most
+        self._positions = {place[:2]: position for position, place in enumerate(places)}
+        self._ends = list(accumulate(place[1] for place in places))
+        self._fetched: dict[int, memoryview] = {}
 
     def serve(self, addr: int, memory: Bytes) -> bool:
         """Fill `memory`, if it is for one of these chunks."""
-        position = self._positions.get(addr)
-        if position is None or self._sizes[position] != len(memory):
+        if (first := self._positions.get((addr, len(memory)))) is None:
             return False
-        if position not in self._fetched:
-            stop = int(self._ends.searchsorted(self._ends[position] + _CHUNK_BYTES_AT_ONCE))
-            some = slice(position, stop)
-            self._data, self._offsets = fetch(self._file, self._addrs[some], self._sizes[some])
-            self._fetched = range(position, stop)
-        memory[:] = self._data[self._offsets[position - self._fetched.start] :][: len(memory)]
+        if addr not in self._fetched:
+            stop = bisect_left(self._ends, self._ends[first] + self._most)
+            addrs, sizes, _ = zip(*sorted(self._places[first:stop]), strict=True)
+            vector = vfd.Vector(addrs, sizes, np.empty(sum(sizes), np.uint8))
+            self._file.read_vector(vector.joined(), mem_type=vfd.MemType.DRAW)
+            self._fetched = dict(vector)
+        memory.data[:] = self._fetched[addr]
         return True

@@ -5,9 +5,11 @@ from __future__ import annotations
 import errno
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import vfd
 from vfd import MemType
@@ -16,12 +18,15 @@ from vfd.kit import bounds
 from .._bridge import files
 from .._bridge import library as hdf5
 from .._bridge.callbacks import FAMILY_BLOCKS
+from .._bridge.chunks import DEFAULT_CACHE_BYTES
 from .._bridge.format import is_global_heap, read_superblock
 from .._bridge.guard import state
 from .._bridge.types import Bytes, FileId, PropertyList
+from . import settings
+from .call import Call, Writes
 from .meetings import Meetings
 from .overlay import Overlay
-from .readahead import ExpectedChunks, MetadataBlocks
+from .readahead import MetadataBlocks
 
 _SUBFILING_BLOCK = b"Subfilin"
 
@@ -59,6 +64,8 @@ class Store:
     memory, so that HDF5 finds what it expects until the file is closed.
     """
 
+    default_cache_bytes = DEFAULT_CACHE_BYTES  # HDF5's, where the program has chosen none.
+
     def __init__(self, file: vfd.File) -> None:
         self.file = file
         is_local = file.driver.local_path(file.path) is not None and "://" not in file.path
@@ -67,12 +74,18 @@ class Store:
         self.failure: BaseException | None = None
         self.overlay = Overlay()
         self.metadata = MetadataBlocks(file)
-        self.expected: ExpectedChunks | None = None
+        self.call, self.settings = Call(), settings.current()
+        # At a URL a request costs a round trip, so each asks for all that it can.
+        is_remote = "://" in file.path
+        self.request_bytes = (
+            self.settings.remote_request_bytes if is_remote else self.settings.request_bytes
+        )
+        self.few_pieces = 1 if is_remote else self.settings.few_pieces
+        self.ways = Counter[str]()  # How often values have taken each way, for tests and profiles.
         self.after_close: list[Callable[[], object]] = []
         self.meetings: Meetings | None = None
-        self.open_blocks = 0  # The collective blocks that this rank is in.
+        self._open_blocks = self._blocks_begun = 0
         self.was_shared = False  # Whether more than one opening has used it.
-        self.child_is_writing = False  # In a forked child: whether a dataset is being assigned to.
         self._users = 0
         self._failure_was_raised = self._finished = False
         self.family_block: tuple[bytes, int] | None = None
@@ -121,16 +134,43 @@ class Store:
         """HDF5 has opened the file."""
         self.metadata.clear()  # A reader sees the file as it is when it first looks inside.
         if self.file.team.size > 1:
-            self.meetings = Meetings(self.file.team)
+            self.meetings = Meetings(self.file.team, self.settings)
             self.after_closing_as_owner(self.meetings.after_close)
 
     def after_closing_as_owner(self, work: Callable[[], object]) -> None:
         self.after_close.append(lambda: self.file.inherited or work())
 
+    @contextmanager
+    def during(self, **changes: Any) -> Iterator[None]:
+        """Change what the callbacks know of the call."""
+        before, self.call = self.call, self.call._replace(**changes)
+        try:
+            yield
+        finally:
+            self.call = before
+
+    # Collective blocks
+
+    def enter_block(self) -> None:
+        self._blocks_begun += not self._open_blocks
+        self._open_blocks += 1
+
+    def leave_block(self) -> None:
+        self._open_blocks -= 1
+
+    @property
+    def is_in_a_block(self) -> bool:
+        return bool(self._open_blocks) and self.call.may_wait
+
+    @property
+    def may_meet(self) -> bool:
+        return self.meetings is not None and self.is_in_a_block and not self.file.inherited
+
     def _all_move_now(self, request: Sequence[vfd.Pieces], *, writing: bool) -> bool:
-        if self.meetings is None or not self.open_blocks or self.file.inherited:
+        if self.meetings is None or not self.may_meet:
             return False
-        return self.meetings.all_move_now(request, writing=writing, place=self._place())
+        block, place = self._blocks_begun, self._place()
+        return self.meetings.all_move_now(request, writing=writing, block=block, place=place)
 
     def _place(self) -> int:
         return 0
@@ -180,14 +220,14 @@ class Store:
             return
         if kind is not MemType.DRAW:
             self.metadata.read(kind, addr, memory)
-        elif not (self.expected and self.expected.serve(addr, memory)):
+        elif not (self.call.expected and self.call.expected.serve(addr, memory)):
             self.file.read_into(addr, memory, mem_type=kind)
         if held:
             self.overlay.show_at(addr, memory)
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
         if self.file.inherited:
-            if kind is MemType.DRAW and self.child_is_writing:
+            if kind is MemType.DRAW and self.call.writes is Writes.OWN:
                 self.write_for_a_child([vfd.Vector([addr], len(memory), memory)])
             else:  # HDF5 is making room in its caches, whose contents are the parent's to write.
                 self.overlay.put(addr, memory.tobytes())
@@ -214,16 +254,23 @@ class Store:
         if self.file.inherited:
             raise io.UnsupportedOperation(
                 f"{self.file.path!r} was opened by another process. A forked child may read it, "
-                "and may assign numbers to unfiltered, uncached datasets that have their space"
+                "and may assign numbers to unfiltered datasets that have their space"
             )
 
     def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
         if self._all_move_now(request, writing=False):
             self.file.read_selection(*request, transfer="collective", mem_type=kind)
-        elif len(request) == 1 and isinstance(request[0], vfd.Vector):
+            self.overlay.show_in(request)
+        else:
+            self.read_alone(request, kind)
+
+    def read_alone(self, request: Sequence[vfd.Pieces], kind: MemType = MemType.DRAW) -> None:
+        if len(request) == 1 and isinstance(request[0], vfd.Vector):
             self.file.read_vector(request[0], mem_type=kind)
-        elif len(request) == 1 == request[0].count:
-            self.file.read_into(request[0].start, request[0].contiguous(), mem_type=kind)
+        elif (
+            len(request) == 1 == request[0].count and (data := request[0].contiguous()) is not None
+        ):
+            self.file.read_into(request[0].start, data, mem_type=kind)
         else:
             self.file.read_selection(*request, mem_type=kind)
         self.overlay.show_in(request)
@@ -250,9 +297,6 @@ class Store:
             self.attempt(lambda: self.file.flush(sync=False))
 
     # Our own calls
-
-    def before_reading_past_hdf5(self) -> None:
-        """Make the file itself hold all raw data that was written so far."""
 
     def write_own(self, addr: int, memory: Bytes) -> None:
         """Write values of a dataset past HDF5."""
@@ -306,8 +350,6 @@ class Store:
             files.close_everything(self)  # Another identifier must not get to decide the ending.
 
     def _close(self, ending: Ending) -> None:
-        if self.meetings:
-            self.meetings.before_close()
         if not self.file.closed:
             if self.failure is None:
                 self.file.set_eoa(self.eof)  # Closing grows the file to there.
@@ -330,8 +372,8 @@ def write_request(
     file: vfd.File, request: Sequence[vfd.Pieces], kind: MemType = MemType.DRAW
 ) -> None:
     """Hand a request to the file in its simplest form."""
-    if len(request) == 1 == request[0].count:
-        file.write(request[0].start, request[0].contiguous(), mem_type=kind)
+    if len(request) == 1 == request[0].count and (data := request[0].contiguous()) is not None:
+        file.write(request[0].start, data, mem_type=kind)
     elif len(request) == 1 and isinstance(request[0], vfd.Vector):
         file.write_vector(request[0], mem_type=kind)
     else:

@@ -1,278 +1,335 @@
-"""The chunk engine: a box of a chunked dataset in its stored type, a tile of chunks at a time.
-
-HDF5 only says where the chunks lie. Each tile moves in one request, and is filtered and copied on
-a thread. What the engine leaves, such as a chunk that was never written, goes through HDF5.
-"""
+"""A chunked dataset: what becomes of each chunk that a call touches."""
 
 from __future__ import annotations
 
-import errno
-import itertools
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice, product
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
-import vfd
-
 from .._bridge import chunks as hdf5_chunks
-from .._bridge.types import Array, Bytes, DatasetId, Dtype, Integers, PropertyList
-from .._store.readahead import ExpectedChunks, fetch
+from .._bridge.types import Anything, Array, Corner, DatasetId, PropertyList, Shape
 from .._store.store import Store
-from .box import Box, through_hdf5
-from .deflating import Deflater
-from .threads import in_order, thread_count, under_way
-from .tiles import Tile
-
-_TILE_BYTES = 2 << 20
-# For a tile that is quickly done, setting it up and handing it to a thread count for more.
-_QUICK_TILE_BYTES = 6 << 20
-# Less work than this does not repay a thread.
-_LEAST_TILE_BYTES = 128 << 10
-# Fewer unfiltered chunks than this move as quickly through HDF5.
-_FEW_CHUNKS = 4
-# So few runs of chunks are written sooner one by one than as a vector.
-_FEW_RUNS = 4
-_MOST_LOCATED_CHUNKS = 1 << 14
+from .convert import StoredType
+from .cut import Cut, Patch, cut
+from .deliver import move_in_place, run_at
+from .hold import Cache, Tile, Turn, holdings_of
+from .normalise import Grid, Selection, selection_of, size_of
+from .stream import Draft, Stream
 
 
-class _Located(NamedTuple):
-    """Chunks in C order, and where they are stored. One that was never written has size 0."""
+class Chunked:
+    """All handles of a dataset share one. Call `read` and `write` in its turn, after `begin`."""
 
-    corners: Integers
-    addrs: Integers
-    sizes: Integers
-    masks: Integers
+    def __init__(
+        self,
+        store: Store,
+        address: int,
+        stored: StoredType,
+        created: PropertyList,
+        room: int | None,
+    ) -> None:
+        """`room` is the size of the chunk cache, if the program has chosen one."""
+        self.store, self.stored, self._address = store, stored, address
+        self._holdings, self.stream = holdings_of(store), Stream(store, stored, created)
+        self.chunks, self._chunk_bytes = self.stream.chunks, self.stream.chunk_bytes
+        self._cache = self._holdings.cache if room is None else Cache(room)
+        self._hdf5_room = hdf5_chunks.DEFAULT_CACHE_BYTES if room is None else room
+        self.turn, self.handles = Turn(), 0
+        self.tiles: dict[Corner, Tile] = {}
+        self.shape: Shape = ()
+        self._as_read = (
+            stored.dtype if stored.is_exact and stored.dtype is not None else stored.cell
+        )
+        self._origin = (0,) * (len(self.chunks) - 1)
+        # The first chunk of each of the last few calls, and how many chunks have been missed.
+        self._recent, self._misses = deque[Corner](maxlen=4), 0
+        self._last: Tile | None = None
 
+    def begin(self, dataset: DatasetId) -> None:
+        stream = self.stream
+        stream.dataset = dataset
+        if not self.shape or self.store.file.mode != "r":
+            self.resized(dataset.shape)
+        if self._is_exposed:
+            stream.directory.known.clear()
 
-class ChunkedArray:
-    def __init__(self, store: Store, dataset: DatasetId, created: PropertyList, dtype: Dtype):
-        self._store, self._dataset, self._created, self.dtype = store, dataset, created, dtype
-        self._chunks: tuple[int, ...] = created.get_chunk()
-        self._chunk_bytes = prod(self._chunks) * dtype.itemsize
-        self._filters = hdf5_chunks.filters_of(created)
-        self._deflater = Deflater.for_pipeline(self._filters, dtype.itemsize)
-        self._cell = np.dtype(f"V{dtype.itemsize}")
+    def end(self) -> None:
+        if self.store.file.mode == "r":
+            del self.stream.dataset  # It would keep the file open.
+
+    def resized(self, shape: Shape) -> None:
+        if self.shape and shape[1:] != self.shape[1:]:
+            self.forget()
+        self.shape = self.stream.shape = shape
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self._dataset.shape)
+    def _is_exposed(self) -> bool:
+        exposed = self._holdings.exposed
+        return None in exposed or self._address in exposed
 
-    def _suits(self, box: Box, touched: Tile) -> bool:
-        """Whether the engine is quicker than HDF5, which keeps chunks that are used in part."""
-        touched_bytes = touched.size * self._chunk_bytes
-        mostly_used = 2 * prod(box.counts) * self.dtype.itemsize >= touched_bytes
-        if self._filters:
-            return mostly_used or touched_bytes > self._cache_bytes
-        # HDF5 moves large chunks straight between the file and the array.
-        return mostly_used and touched.size >= _FEW_CHUNKS and self._chunk_bytes <= _TILE_BYTES // 2
+    @property
+    def is_common(self) -> bool:
+        """Whether other processes may be writing its chunks. Then only the selected bytes move."""
+        holdings, file = self._holdings, self.store.file
+        if self.stream.chain or file.mode == "r":
+            return False
+        has_children = holdings.has_forked and self._address not in holdings.unknown_to_children
+        return has_children or file.team.size > 1
 
-    @cached_property
-    def _cache_bytes(self) -> int:
-        return int(self._dataset.get_access_plist().get_chunk_cache()[1])
+    # A call within one tile needs no HDF5.
 
-    def _plan(
-        self, touched: Tile, largest: int, *, threaded: bool = True
-    ) -> tuple[Iterator[tuple[Tile, Bytes]], int]:
-        """The tiles, each with room for its chunks, and the number of threads for them."""
-        total = touched.size * self._chunk_bytes
-        least = _LEAST_TILE_BYTES if self._filters else _TILE_BYTES
-        if total < 2 * least or touched.size == 1:
-            return iter([(touched, np.empty(total, np.uint8))]), 1
-        threads = thread_count(self._store.file.team.size) if threaded else 1
-        each = min(largest, max(least, total // (2 * threads))) if threads > 1 else largest
-        most = max(1, each // self._chunk_bytes)
-        # The rooms take turns, since fresh memory costs more than copying into it.
-        rooms = [np.empty(most * self._chunk_bytes, np.uint8) for _ in range(under_way(threads))]
-        pairs = zip(touched.split(most), itertools.cycle(rooms))
-        return ((tile, room[: tile.size * self._chunk_bytes]) for tile, room in pairs), threads
-
-    # Reading
-
-    def read(self, box: Box, out: Array | None = None) -> Array | None:
-        """None if HDF5 would do it better. `out` is C-contiguous, and has the box's size."""
-        touched = Tile.touched_by(box, self._chunks)
-        if not self._suits(box, touched):
+    def peek(self, key: Anything) -> Array | None:
+        if not self.tiles or self.turn.depth or self._holdings.waiting or not self.stored.is_exact:
             return None
-        # Zeros, since HDF5 may fill in nothing for a missing chunk.
-        result = np.zeros(box.shape, self.dtype) if out is None else out
-        values = result.reshape(box.counts)
-        read = self._read_expected if self._filters and self._deflater is None else self._read_tiles
-        # Looking chunks up between the copies would find the processor's caches cold each time.
-        for batch in touched.split(_MOST_LOCATED_CHUNKS):
-            corners = batch.corners()
-            found = _Located(corners, *hdf5_chunks.locate(self._dataset, corners))
-            self._store.before_reading_past_hdf5()
-            read(batch, found, box, values)
-        return result
+        if type(key) is int and 0 <= key < self.shape[0]:
+            tile = self.tiles.get((key - key % self.chunks[0], *self._origin))
+            if tile is not None and tile.rows is not None:
+                self._use(tile)
+                return np.array(tile.rows[key - tile.low[0], ...])
+        grid = selection_of(key, self.shape)
+        if type(grid) is not Grid or (found := self._within_a_tile(grid)) is None:
+            return None
+        return np.array(found[1].view(self._as_read), order="C").reshape(grid.shape)
 
-    def _read_tiles(self, batch: Tile, found: _Located, box: Box, values: Array) -> None:
-        if self._filters:
-            tiles, threads = self._plan(batch, _QUICK_TILE_BYTES)
-        else:  # A mere copy is quickest from the cache of the core that fetched the bytes.
-            tiles, threads = self._plan(batch, _TILE_BYTES, threaded=False)
-        left: list[Box] = []
-
-        def jobs() -> Iterator[Callable[[], None]]:
-            end = 0
-            for tile, room in tiles:
-                end += tile.size
-                some = _Located(*(column[end - tile.size : end] for column in found))
-                yield self._fetched(tile, room, some, box, values.view(self._cell), left)
-
-        try:
-            for _ in in_order(jobs(), threads):
-                pass
-        except vfd.DamagedError as error:
-            error.filename = error.filename or self._store.file.path
-            raise
-        for part in left:
-            through_hdf5(self._dataset.read, self._dataset, part, box, values)
-
-    def _fetched(
-        self, tile: Tile, room: Bytes, found: _Located, box: Box, values: Array, left: list[Box]
-    ) -> Callable[[], None]:
-        """Read a tile's chunks. Returns the job that unpacks them, and adds the rest to `left`."""
-        corners, addrs, sizes, masks = found
-        plain = (sizes > 0) & (masks == 0)
-        if 2 * plain.sum() < len(plain):
-            left.append(_overlap(box, corners[0], corners[-1] + self._chunks))
-            return lambda: None
-        left += [_overlap(box, corner, corner + self._chunks) for corner in corners[~plain]]
-        if sizes.max() > 2 * self._chunk_bytes + 4096:
-            text = f"a chunk of {self._chunk_bytes} bytes is said to take {sizes.max()}"
-            raise vfd.DamagedError(errno.EIO, text)
-        if self._deflater is not None:
-            data, offsets = fetch(self._store.file, addrs[plain], sizes[plain], room)
-            stored = [data[at : at + size] for at, size in zip(offsets, sizes[plain], strict=True)]
-            return partial(self._inflate, self._deflater, stored, corners[plain], box, values)
-        if (sizes[plain] != self._chunk_bytes).any():
-            raise vfd.DamagedError(errno.EIO, "an unfiltered chunk does not have its full size")
-        cells = room.reshape(tile.size, self._chunk_bytes)
-        if plain.all() and (np.diff(addrs) > 0).all():
-            fetch(self._store.file, addrs, sizes, room)
-        else:
-            data, offsets = fetch(self._store.file, addrs[plain], sizes[plain])
-            cells[plain] = data.reshape(-1, self._chunk_bytes)[offsets // self._chunk_bytes]
-            cells[~plain] = 0
-        return partial(self._unpack, tile, cells, box, values)
-
-    def _unpack(self, tile: Tile, cells: Bytes, box: Box, values: Array) -> None:
-        for source, target in tile.matching(cells.view(self._cell), box, values):
-            target[...] = source
-
-    def _inflate(
-        self, deflater: Deflater, stored: list[Bytes], corners: Integers, box: Box, out: Array
-    ) -> None:
-        """A chunk that lies wholly in the box goes straight to its place."""
-        lows = corners - box.starts
-        inside = np.maximum(lows, 0), np.minimum(lows + self._chunks, box.counts)
-        for data, low, start, stop in zip(stored, lows, *(x.tolist() for x in inside), strict=True):
-            target = out[tuple(map(slice, start, stop))]
-            if target.shape == self._chunks:
-                deflater.decode(data, target)
-            else:
-                deflater.decode(data, chunk := np.empty(self._chunks, self._cell))
-                target[...] = chunk[tuple(map(slice, start - low, stop - low))]
-
-    def _read_expected(self, batch: Tile, found: _Located, box: Box, values: Array) -> None:
-        """HDF5 applies these filters, but the chunks are still fetched together."""
-        corners, addrs, sizes, _ = found
-        part = _overlap(box, corners[0], corners[-1] + self._chunks)
-        self._store.expected = ExpectedChunks(self._store.file, addrs[sizes > 0], sizes[sizes > 0])
-        try:
-            through_hdf5(self._dataset.read, self._dataset, part, box, values)
-        finally:
-            self._store.expected = None
-
-    # Writing
-
-    def write(self, box: Box, values: Array, limits: tuple[int | None, ...]) -> bool:
-        """False if HDF5 would do it better.
-
-        A chunk counts as whole if the box reaches `limits`, beyond which it gets the fill value.
-        """
-        whole = self._whole_chunks(box, limits)
-        if whole is None or (self._filters and self._deflater is None):
+    def poke(self, grid: Grid, cells: Array) -> bool:
+        if self.turn.depth or self.store.failure or self.store.file.inherited:
             return False
-        touched = Tile.touched_by(whole, self._chunks)
-        if not (self._filters or self._suits(box, touched)):
+        if (found := self._within_a_tile(grid)) is None:
             return False
-        tiles, threads = self._plan(touched, _TILE_BYTES if self._filters else _QUICK_TILE_BYTES)
-        inside = values[_relative(whole, box)].view(self._cell)
-        jobs = (partial(self._pack, *pair, whole, inside, self._fill) for pair in tiles)
-        for corners, sizes, data in in_order(jobs, threads):
-            masks = np.zeros_like(sizes)
-            if self._filters:
-                old = hdf5_chunks.locate(self._dataset, corners)
-                addrs = hdf5_chunks.replace(self._dataset, corners, sizes, masks, old)
-            else:
-                addrs = hdf5_chunks.place(self._dataset, corners, sizes, masks)
-            self._store_chunks(addrs, sizes, data)
-        for part in _around(whole, box):
-            some = np.ascontiguousarray(values[_relative(part, box)])
-            through_hdf5(self._dataset.write, self._dataset, part, part, some)
+        tile, target = found
+        if len(tile.changed) < len(tile.chunks):
+            axes = zip(grid.axes, self.chunks, strict=True)
+            tile.changed.update(
+                product(*({i - i % size for i in _ends(x, size)} for x, size in axes))
+            )
+        target[...] = cells
         return True
 
-    def _store_chunks(self, addrs: Integers, sizes: Integers, data: Bytes) -> None:
-        """Chunks follow each other in the file, but for where a node of their index lies."""
-        breaks = np.flatnonzero(np.diff(addrs) != sizes[:-1]) + 1
-        if len(breaks) >= _FEW_RUNS:
-            self._store.write_many_own([chunks_at(addrs, sizes, data)])
+    def _within_a_tile(self, grid: Grid) -> tuple[Tile, Array] | None:
+        corner = tuple(
+            [x[0] - x[0] % size for x, size in zip(grid.axes, self.chunks, strict=False)]
+        )
+        if not grid.is_regular or (tile := self.tiles.get(corner)) is None:
+            return None
+        index = []
+        for axis, low, high in zip(grid.axes, tile.low, tile.high, strict=False):
+            if not isinstance(axis, range) or axis[-1] >= high:
+                return None
+            index.append(slice(axis.start - low, axis.stop - low, axis.step))
+        self._use(tile)
+        return tile, tile.cells[tuple(index)]
+
+    def _use(self, tile: Tile) -> None:
+        self._cache.tiles.move_to_end(tile)
+        self.store.ways["held"] += 1
+
+    # Any other call
+
+    def read(self, dataset: DatasetId, selection: Selection, out: Array) -> bool:
+        count, cuts = cut(selection, self.chunks)
+        is_partial = size_of(selection) < count * self.stream.chunk_size
+        if not self.stream.can_read or (is_partial and self._is_better_in_hdf5(count)):
+            return False
+        waiting = self._holdings.waiting.get(self._address)
+        for batch in self._batches(cuts):
+            if self._is_worth_caching(batch[0][0], count, is_partial):
+                self._load([each[0] for each in batch if each[0] not in self.tiles], ahead=True)
+            rest = self._read_held(batch, out) if self.tiles else batch
+            if rest:
+                self.stream.read(rest, out, is_sparse=2 * out.size < count * self.stream.chunk_size)
+            for corner, where, taken in batch if waiting else ():
+                if waiting and (changes := waiting.changes(corner)):
+                    out[taken] = self.stream.built(corner, changes)[where]
+        return True
+
+    def _read_held(self, batch: list[Cut], out: Array) -> list[Cut]:
+        """Returns the rest."""
+        rest = []
+        for each in batch:
+            if (tile := self.tiles.get(each[0])) is None:
+                rest.append(each)
+            else:
+                out[each[2]] = tile.chunk(each[0])[each[1]]
+                self._use(tile)
+        return rest
+
+    def write(self, dataset: DatasetId, selection: Selection, cells: Array) -> bool:
+        stream, (count, cuts) = self.stream, cut(selection, self.chunks)
+        is_partial = cells.size < count * stream.chunk_size
+        if not stream.can_write or (is_partial and self._is_better_in_hdf5(count)):
+            return False
+        if stream.chain:
+            self.store.require_owner()
+        for batch in self._batches(cuts):
+            patches = {corner: Patch(where, cells[taken]) for corner, where, taken in batch}
+            is_repeated = self._is_repeated(batch[0][0])
+            partial = [at for at, patch in patches.items() if patch.cells.size < stream.chunk_size]
+            partial = [
+                at for at in partial if at not in self.tiles and not self._fills(at, patches[at])
+            ]
+            if self.store.file.inherited or (partial and not stream.chain):
+                if not self._write_in_place(patches, partial, is_repeated):
+                    return False
+                partial = [corner for corner in partial if corner in patches]
+            if partial and self._may_hold(len(partial), self._cache.least):
+                self._load(partial, ahead=False)
+            stream.write(list(self._write_held(patches)))
+        return True
+
+    def _fills(self, corner: Corner, patch: Patch) -> bool:
+        """Whether nothing else of an edge chunk can ever be written, even if the dataset grows."""
+        return patch.covers(self.stream.inside(corner, self.stream.maxshape))
+
+    def _write_in_place(
+        self, patches: dict[Corner, Patch], partial: list[Corner], is_repeated: bool
+    ) -> bool:
+        """Write and remove the unfiltered patches that must or had better not meet their chunks."""
+        stream, store = self.stream, self.store
+        corners = list(patches) if store.file.inherited else partial
+        must = self.is_common or stream.has_large_chunks
+        if not must:
+            is_a_run = [
+                run_at(self.chunks, *patches[at][:1], patches[at].cells.size) for at in corners
+            ]
+            if is_repeated or None in is_a_run:
+                return True
+        places = stream.directory.locate(stream.dataset, corners)
+        if None in places:
+            store.require_owner()
+            if stream.has_large_chunks:
+                return False
+        found = [
+            (place[0], patches.pop(at)) for at, place in zip(corners, places, strict=True) if place
+        ]
+        store.ways["in place"] += 1
+        move_in_place(
+            store, self.chunks, [(addr, *patch[:2]) for addr, patch in found], writing=True
+        )
+        return True
+
+    def _write_held(self, patches: dict[Corner, Patch]) -> Iterator[Draft]:
+        """Yields the rest."""
+        for corner, patch in patches.items():
+            if (tile := self.tiles.get(corner)) is None:
+                yield corner, [patch]
+            else:
+                tile.changed.add(corner)
+                patch.apply(tile.chunk(corner))
+                self._use(tile)
+
+    def _batches(self, cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
+        while batch := list(islice(cuts, self.store.settings.chunks_at_once)):
+            yield batch
+
+    # What to hold
+
+    def _is_better_in_hdf5(self, count: int) -> bool:
+        """Where we may hold nothing, HDF5's own cache can."""
+        fits = count * self._chunk_bytes <= self._hdf5_room
+        return fits and self._is_exposed and not self.is_common
+
+    def _may_hold(self, count: int, room: int) -> bool:
+        return count * self._chunk_bytes <= room and not (self._is_exposed or self.is_common)
+
+    def _is_repeated(self, corner: Corner) -> bool:
+        is_repeated = corner in self._recent
+        self._recent.append(corner)
+        return is_repeated
+
+    def _is_worth_caching(self, first: Corner, count: int, is_partial: bool) -> bool:
+        """A scan comes back to its chunks, or goes on to the next. Random access may never."""
+        follows = (first[0] - self.chunks[0], *first[1:]) in self._recent or self._follows(first)
+        is_first_call, room = not self._recent, self._cache.least
+        if self._is_repeated(first) or (follows and is_partial):
+            return self._may_hold(count, room)
+        if follows and count * self._chunk_bytes <= self.store.settings.ahead_bytes // 4:
+            return self._may_hold(count, room)
+        is_likely = (self.stream.chain and is_partial) or (not is_first_call and self._fits_whole)
+        return bool(is_likely) and self._may_hold(count, room // 4)
+
+    def _follows(self, corner: Corner) -> bool:
+        return self._last is not None and corner == (self._last.high[0], *self._last.low[1:])
+
+    @property
+    def _fits_whole(self) -> bool:
+        return prod(self.shape) * self.stored.cell.itemsize <= self._cache.least
+
+    def _load(self, corners: list[Corner], *, ahead: bool) -> None:
+        """Hold these chunks, which are in C order: in one tile if they form a box."""
+        if not corners:
             return
-        runs = np.split(data, np.cumsum(sizes)[breaks - 1])
-        for addr, run in zip(addrs[[0, *breaks]].tolist(), runs, strict=True):
-            self._store.write_own(addr, run)
+        boxes = [(corners[0], tuple(np.add(corners[-1], self.chunks).tolist()))]
+        if list(_corners(*boxes[0], self.chunks, len(corners) + 1)) != corners:
+            boxes = [(at, tuple(np.add(at, self.chunks).tolist())) for at in corners]
+        elif ahead:
+            boxes = [(corners[0], self._reach(*boxes[0], len(corners)))]
+        is_a_scan = self._follows(corners[0])
+        if is_a_scan and not ahead and self._changed_bytes() >= self.store.settings.behind_bytes:
+            self.settle()  # Little is then left for a flush to do.
+        tiles = [Tile(self, *box, self.chunks, self.stored.cell) for box in boxes]
+        self._cache.make_room(sum(tile.cells.nbytes for tile in tiles))
+        self.stream.load([(corner, tile.chunk(corner)) for tile in tiles for corner in tile.chunks])
+        for tile in tiles:
+            within = tuple(map(slice, self.shape[1:]))
+            if tile.low[1:] == self._origin and all(np.greater_equal(tile.high, self.shape)[1:]):
+                tile.rows = tile.cells[:, *within].view(self._as_read)
+            self._cache.add(tile)
+        self._last, self._misses = tiles[-1], self._misses + 1
+        self.store.ways["loaded"] += 1
 
-    @cached_property
-    def _fill(self) -> Array:
-        return hdf5_chunks.fill_element(self._dataset, self._created).view(self._cell)
+    def _reach(self, low: Corner, high: Corner, count: int) -> Corner:
+        """A scan's tiles grow along axis 0. So do those of a small dataset that is much used."""
+        height, most = (
+            high[0] - low[0],
+            min(self.store.settings.ahead_bytes, self._cache.least // 4),
+        )
+        if self._last is not None and self._follows(low):
+            wanted = 2 * (self._last.high[0] - self._last.low[0])
+        else:
+            wanted = height * (self._misses // 4 if self._fits_whole else 0)
+        stop = min(
+            low[0] + min(wanted, height * (most // (count * self._chunk_bytes))), self.shape[0]
+        )
+        while high[0] < stop:
+            further = (high[0] + self.chunks[0], *high[1:])
+            if any(at in self.tiles for at in _corners((high[0], *low[1:]), further, self.chunks)):
+                break
+            high = further
+        return high
 
-    def _whole_chunks(self, box: Box, limits: tuple[int | None, ...]) -> Box | None:
-        starts, counts = [], []
-        for a, n, size, limit in zip(box.starts, box.counts, self._chunks, limits, strict=True):
-            starts.append(-(-a // size) * size)
-            counts.append((a + n if a + n == limit else (a + n) // size * size) - starts[-1])
-        return Box(starts, counts, counts) if min(counts) > 0 else None
+    def _changed_bytes(self) -> int:
+        return self._chunk_bytes * sum(len(tile.changed) for tile in set(self.tiles.values()))
 
-    def _pack(
-        self, tile: Tile, room: Bytes, box: Box, values: Array, fill: Array
-    ) -> tuple[Integers, Integers, Bytes]:
-        """A tile's corners, and its chunks' sizes and bytes as they are stored."""
-        corners, cells = tile.corners(), room.reshape(tile.size, self._chunk_bytes)
-        at_an_edge = (corners + self._chunks > np.add(box.starts, box.counts)).any(axis=1)
-        cells.view(self._cell)[at_an_edge] = fill
-        for target, source in tile.matching(cells.view(self._cell), box, values):
-            target[...] = source
-        if self._deflater is None:
-            return corners, np.full(tile.size, self._chunk_bytes), cells.reshape(-1)
-        stored = [self._deflater.encode(cell) for cell in cells]
-        return corners, np.array([*map(len, stored)]), np.frombuffer(b"".join(stored), np.uint8)
+    # Letting go
 
+    def settle(self, *tiles: Tile) -> None:
+        changed = {at: tile for tile in tiles or set(self.tiles.values()) for at in tile.changed}
+        if changed:
+            whole = self.stream.whole
+            self.stream.write(
+                [(at, [Patch(whole, changed[at].chunk(at))]) for at in sorted(changed)]
+            )
+            for tile in changed.values():
+                tile.changed.clear()
 
-def chunks_at(addrs: Integers, sizes: Integers, data: Bytes) -> vfd.Vector:
-    """Chunks that lie back to back in `data`, as a request in which neighbours are one piece."""
-    return vfd.Vector(addrs, sizes, data)[np.argsort(addrs)].joined()
-
-
-def _overlap(box: Box, low: Integers, high: Integers) -> Box:
-    starts = np.maximum(box.starts, low)
-    counts = (np.minimum(np.add(box.starts, box.counts), high) - starts).tolist()
-    return Box(starts.tolist(), counts, counts)
+    def forget(self, *tiles: Tile) -> None:
+        try:
+            self.settle(*tiles)
+        finally:
+            for tile in tiles or set(self.tiles.values()):
+                self._cache.remove(tile)
+            if not tiles:
+                self.stream.directory.known.clear()
+                self._last = None
 
 
-def _relative(part: Box, box: Box) -> tuple[slice, ...]:
-    """Where a part lies in its box's values."""
-    return part._replace(starts=np.subtract(part.starts, box.starts).tolist()).index
+def _corners(low: Corner, high: Corner, chunks: Shape, most: int | None = None) -> Iterator[Corner]:
+    return islice(product(*map(range, low, high, chunks)), most)
 
 
-def _around(inner: Box, box: Box) -> Iterator[Box]:
-    """Boxes that cover what `box` has beyond `inner`."""
-    for axis, (start, count) in enumerate(zip(inner.starts, inner.counts, strict=True)):
-        first, stop = box.starts[axis], box.starts[axis] + box.counts[axis]
-        for a, b in ((first, start), (start + count, stop)):
-            if a < b:
-                counts = [*inner.counts[:axis], b - a, *box.counts[axis + 1 :]]
-                yield Box([*inner.starts[:axis], a, *box.starts[axis + 1 :]], counts, counts)
+def _ends(axis: Anything, size: int) -> Anything:
+    """Enough indices of a range to meet each chunk that it touches."""
+    return axis if axis.step >= size else [*range(axis[0], axis[-1], size), axis[-1]]

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,11 +24,6 @@ def thread_count(ranks: int) -> int:
     return max(1, min(allowed, cores // local, _MOST_THREADS))
 
 
-def under_way(threads: int) -> int:
-    """The most jobs of `in_order` that have been made, and whose results are not yet done with."""
-    return 1 if threads == 1 else threads + 1
-
-
 def _started(pool: ThreadPoolExecutor, job: Callable[[], T]) -> Callable[[], T]:
     """Returns what gives the job's result. Running a job twice must do no harm."""
     try:
@@ -37,16 +33,28 @@ def _started(pool: ThreadPoolExecutor, job: Callable[[], T]) -> Callable[[], T]:
         return job
 
 
-def in_order(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[T]:
-    """The jobs' results. The jobs are made on this thread, only a few ahead of their results."""
+def in_order(
+    jobs: Iterable[Callable[[], T]],
+    threads: int,
+    waiting: Callable[[], AbstractContextManager[None]],
+) -> Iterator[T]:
+    """The jobs' results, each awaited within `waiting()`.
+
+    The jobs are made on this thread. At most `threads + 1` results are under way or in use.
+    """
+
+    def awaited(result: Callable[[], T]) -> T:
+        with waiting():
+            return result()
+
     if threads == 1:
-        yield from (job() for job in jobs)
+        yield from map(awaited, jobs)
         return
     with ThreadPoolExecutor(threads, "vfd chunks") as pool:
         running: deque[Callable[[], T]] = deque()
         for job in jobs:
             running.append(_started(pool, job))
-            if len(running) == under_way(threads):
-                yield running.popleft()()
+            if len(running) > threads:
+                yield awaited(running.popleft())
         while running:
-            yield running.popleft()()
+            yield awaited(running.popleft())

@@ -1,0 +1,180 @@
+"""Where a dataset's chunks lie, and moving stored bytes there and back in few requests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
+from math import prod
+
+import numpy as np
+from h5py import h5d, h5s
+
+import vfd
+
+from .._bridge import chunks as hdf5_chunks
+from .._bridge.chunks import Place
+from .._bridge.types import Array, Bytes, Corner, DatasetId, Integers, Shape
+from .._store.store import Store
+from .._workarounds import masks
+from .cut import Index, is_regular
+
+_DRAW = vfd.MemType.DRAW
+
+
+class Directory:
+    """The places of one dataset's chunks, as far as they have been looked up."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.known: dict[Corner, Place] = {}
+
+    def locate(self, dataset: DatasetId, corners: Sequence[Corner]) -> list[Place | None]:
+        """None for a chunk that was never written."""
+        places = list(map(self.known.get, corners))
+        if None in places:
+            unknown = [i for i, place in enumerate(places) if place is None]
+            found = hdf5_chunks.locate(dataset, [corners[i] for i in unknown])
+            for i, place in zip(unknown, found, strict=True):
+                places[i] = place
+            self._remember(zip(corners, places, strict=True))
+            if None in found and self._store.file.mode in ("r", "r+"):
+                _require_sound_index(dataset, [corners[i] for i in unknown if places[i] is None])
+        return places
+
+    def place(self, dataset: DatasetId, corners: Sequence[Corner], size: int) -> list[int]:
+        """The addresses of unfiltered chunks, which get their space if they have none."""
+        if new := [corner for corner in corners if corner not in self.known]:
+            addrs = hdf5_chunks.place(dataset, new, [size] * len(new), [0] * len(new))
+            found = {at: (addr, size, 0) for at, addr in zip(new, addrs, strict=True)}
+        addrs = [(self.known.get(corner) or found[corner])[0] for corner in corners]
+        self._remember(found.items() if new else ())
+        return addrs
+
+    def replace(
+        self, dataset: DatasetId, corners: Sequence[Corner], sizes: list[int], skipped: list[int]
+    ) -> tuple[list[int], list[Place | None]]:
+        """New addresses for filtered chunks with these sizes and masks, and their old places."""
+        old = hdf5_chunks.locate(dataset, corners)
+        for corner in corners:
+            self.known.pop(corner, None)
+        return masks.replace(dataset, corners, sizes, skipped, old), old
+
+    def _remember(self, places: Iterable[tuple[Corner, Place | None]]) -> None:
+        if len(self.known) > self._store.settings.known_chunks:
+            self.known.clear()
+        self.known.update({corner: place for corner, place in places if place})
+
+
+def _require_sound_index(dataset: DatasetId, missing: list[Corner]) -> None:
+    """A chunk is not found either if its index is damaged. Reading it through HDF5 then raises."""
+    space, stored = dataset.get_space(), dataset.get_type()
+    space.select_elements(missing)
+    room = np.empty(len(missing) * stored.get_size(), np.uint8)
+    h5d.DatasetID.read(dataset, h5s.create_simple((len(missing),)), space, room, stored)
+
+
+def _are_few(store: Store, runs: int, size: int, span: int) -> bool:
+    """Whether so many runs move sooner one by one than as a vector, which may join close ones."""
+    return runs == 1 or (runs <= store.few_pieces and (runs <= 4 or span > 4 * size))
+
+
+def fetch(
+    store: Store, addrs: list[int], sizes: list[int], offsets: list[int], room: Bytes
+) -> None:
+    """Read each range to its offset in `room`."""
+    runs: list[list[int]] = []
+    for addr, size, offset in sorted(zip(addrs, sizes, offsets, strict=True)):
+        if runs and addr - runs[-1][0] == runs[-1][1] == offset - runs[-1][2]:
+            runs[-1][1] += size
+        else:
+            runs.append([addr, size, offset])
+    # What a forked child's HDF5 has written is in its memory, which only `read` shows.
+    if _are_few(store, len(runs), sum(sizes), runs[-1][0] - runs[0][0]) or store.file.inherited:
+        for addr, size, offset in runs:
+            store.read(_DRAW, addr, room[offset : offset + size])
+    else:
+        columns = np.array(runs).T
+        store.read_alone([vfd.Vector(columns[0], columns[1], room, offsets=columns[2])])
+
+
+def fetch_packed(store: Store, places: Sequence[Place]) -> list[Bytes]:
+    """The stored bytes of each chunk."""
+    addrs, sizes, _ = map(list, zip(*places, strict=True))
+    order, offsets, end = sorted(range(len(addrs)), key=addrs.__getitem__), [0] * len(addrs), 0
+    for i in order:
+        offsets[i], end = end, end + sizes[i]
+    fetch(store, addrs, sizes, offsets, room := np.empty(end, np.uint8))
+    return [room[offset : offset + size] for offset, size in zip(offsets, sizes, strict=True)]
+
+
+def send(store: Store, addrs: list[int], sizes: list[int], data: Bytes) -> None:
+    """Write chunks that lie back to back in `data`. Mostly they do so in the file too."""
+    ends = [0, *accumulate(sizes)]
+    breaks = [i for i in range(1, len(addrs)) if addrs[i] != addrs[i - 1] + sizes[i - 1]]
+    if not _are_few(store, len(breaks) + 1, ends[-1], max(addrs) - min(addrs)):
+        store.write_many_own([vfd.Vector(addrs, sizes, data)[np.argsort(addrs)].joined()])
+        return
+    for first, stop in pairwise([0, *breaks, len(addrs)]):
+        store.write_own(addrs[first], data[ends[first] : ends[stop]])
+
+
+# Unfiltered values can move in place, with no copy of their chunk.
+
+
+def run_at(shape: Shape, where: Index, count: int) -> int | None:
+    """The position of the first of `count` selected elements, if they follow each other."""
+    first = last = 0
+    for length, part in zip(shape, where, strict=True):
+        if type(part) is not slice:
+            return None
+        first, last = first * length + part.start, last * length + part.stop - 1
+    return first if last - first + 1 == count else None
+
+
+def move_in_place(
+    store: Store, shape: Shape, moves: Iterable[tuple[int, Index, Array]], *, writing: bool
+) -> None:
+    """Each move has the address of an array of this shape, an index into that, and the cells."""
+    request: list[vfd.Pieces] = []
+    copies = []
+    for addr, where, cells in moves:
+        is_large = not cells.flags.c_contiguous and cells.nbytes > store.settings.job_bytes
+        first = None if is_large else run_at(shape, where, cells.size)
+        if first is None and is_regular(where):
+            request += vfd.Part(addr, vfd.Selection(shape)[where], cells).pieces()
+            continue
+        packed = cells
+        if not cells.flags.c_contiguous:
+            packed = cells.copy() if writing else np.empty(cells.shape, cells.dtype)
+            copies.append((cells, packed))
+        memory = packed.reshape(-1).view(np.uint8)
+        if first is None:
+            starts, length = _runs(shape, where)
+            request.append(
+                vfd.Vector(addr + starts * cells.itemsize, length * cells.itemsize, memory)
+            )
+        elif writing:
+            store.write_own(addr + first * cells.itemsize, memory)
+        else:
+            store.read(_DRAW, addr + first * cells.itemsize, memory)
+    if request:
+        store.write_many_own(request) if writing else store.read_many(_DRAW, request)
+    for cells, packed in () if writing else copies:
+        cells[...] = packed
+
+
+def _runs(shape: Shape, where: Index) -> tuple[Integers, int]:
+    """Where each run of an irregular index begins, and their length, in elements."""
+    strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if slice not in map(type, where):
+        return np.ravel(sum(x * stride for x, stride in zip(where, strides, strict=True))), 1
+    axes = [range(x.start, x.stop, x.step) if type(x) is slice else x for x in where]
+    starts, length = np.zeros(1, np.int64), 1
+    while (
+        isinstance(last := axes[-1], range) and last.step == 1 and length == strides[len(axes) - 1]
+    ):
+        starts, length = starts + last.start * length, length * len(axes.pop())
+    for axis, stride in zip(axes, strides, strict=False):
+        indices = np.arange(axis.start, axis.stop, axis.step) if isinstance(axis, range) else axis
+        starts = np.add.outer(starts, indices * stride).ravel()
+    return starts, length
