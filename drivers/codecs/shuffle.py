@@ -56,9 +56,11 @@ class Shuffle(vfd.Codec):
             return chunk
         lanes = _lanes(chunk, size, count)
         for batch in _batches(size, count):
-            # An integer's high bytes wipe the later planes, so the order matters. They also wipe
-            # the start of the next element, which is why only the first plane goes that way.
+            # A cast also clears the bytes that follow, so only the first plane can go that way.
             lanes[0, batch] = planes[0, batch]
+            if size == 2:  # With more planes, this arithmetic costs as much as the strided copies.
+                lanes[0, batch] |= planes[1, batch].astype(np.uint16) * np.uint16(256)
+                continue
             for byte in range(1, size):
                 elements[batch, byte] = planes[byte, batch]
         elements[-1] = planes[:, -1]
