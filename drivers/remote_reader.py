@@ -1,24 +1,25 @@
-"""Reading a URL: merged and concurrent range requests, with a cache for small reads."""
+"""Reading a URL: concurrent range requests, for only the bytes that are not yet in a cache."""
 
 from __future__ import annotations
 
 import io
-from collections import OrderedDict
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 import vfd
 import vfd.kit
 
-from .remote_sources import Source
+from .remote_extents import Extents
+from .remote_sources import Source, Span
+from .remote_spans import ReadAhead, covering, joined
 
-# A request costs a round trip, so the file is fetched in whole blocks, neighbours together.
-_BLOCK = 64 << 10
-_BLOCKS_PER_REQUEST = 64
-_CACHED_BLOCKS = 256
-# What is fetched at once.
+_CACHE = 48 << 20
+# A read is planned in windows of addresses, and fetched in rounds of about as many bytes.
 _WINDOW = 16 << 20
+# A longer span is cut, since several connections are quicker than one.
+_REQUEST = 4 << 20
 
 
 class RangeReader(vfd.Handle):
@@ -26,8 +27,8 @@ class RangeReader(vfd.Handle):
 
     def __init__(self, source: Source) -> None:
         self._source, self._size = source, source.size
-        self._cache: OrderedDict[int, memoryview] = OrderedDict()
-        self._whole: memoryview | None = None
+        self._cache, self._keeps_all = Extents(), source.size <= _CACHE
+        self._ahead = ReadAhead(source.size, self._keeps_all)
         self._ranges_work = False
 
     def content_tag(self) -> str | None:
@@ -38,10 +39,9 @@ class RangeReader(vfd.Handle):
 
     def read(self, addr: int, buffer: memoryview, context: vfd.Context) -> int:
         count = max(0, min(len(buffer), self._size - addr))
-        number, offset = divmod(addr, _BLOCK)
-        if count and number in self._cache and offset + count <= _BLOCK:
-            self._cache.move_to_end(number)
-            buffer[:count] = self._cache[number][offset : offset + count]
+        if held := self._cache.holding(addr, addr + count):
+            start, data = held
+            buffer[:count] = memoryview(data)[addr - start : addr - start + count]
         elif count:
             self.read_vector(vfd.Vector([addr], count, buffer), context)
         return count
@@ -50,43 +50,49 @@ class RangeReader(vfd.Handle):
         self.read_selection([request] if request.count else [], context)
 
     def read_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
+        if request and (held := self._cache.holding(*vfd.kit.bounds(request))):
+            _fill(request, *held)
+            return
+        # Windows that lie far apart share a round, or a sparse read would wait for each in turn.
+        waiting: list[tuple[Sequence[vfd.Pieces], list[Span]]] = []
+        lacking: list[Span] = []
+        total = 0
         for window in vfd.kit.windows(request, _WINDOW):
-            wanted = [inside[0].start // _BLOCK for inside in vfd.kit.windows(window, _BLOCK)]
-            for number, block in self._blocks(wanted).items():
-                for pieces in vfd.kit.clip(window, number * _BLOCK, (number + 1) * _BLOCK):
-                    pieces.copy_from(np.frombuffer(block, np.uint8), number * _BLOCK)
+            needed, worthwhile = covering(window)
+            waiting.append((window, needed))
+            if self._cache.lacking(needed):
+                more = self._cache.lacking(worthwhile)
+                lacking += more
+                total += sum(stop - start for start, stop in more)
+            if total >= _WINDOW:
+                self._round(waiting, lacking)
+                waiting, lacking, total = [], [], 0
+        self._round(waiting, lacking)
 
-    def _blocks(self, wanted: list[int]) -> dict[int, memoryview]:
-        found = {number: self._cache[number] for number in wanted if number in self._cache}
-        runs: list[range] = []
-        for number in (number for number in wanted if number not in found):
-            if runs and runs[-1].stop == number and len(runs[-1]) < _BLOCKS_PER_REQUEST:
-                runs[-1] = range(runs[-1].start, number + 1)
-            else:
-                runs.append(range(number, number + 1))
-        spans = [(run.start * _BLOCK, min(run.stop * _BLOCK, self._size)) for run in runs]
-        for run, data in zip(runs, self._fetch(spans), strict=True):
-            for place, number in enumerate(run):
-                found[number] = data[place * _BLOCK : (place + 1) * _BLOCK]
-                if len(run) <= 2:  # Large reads would push out the metadata that is read again.
-                    self._cache[number] = found[number]
-        while len(self._cache) > _CACHED_BLOCKS:
-            self._cache.popitem(last=False)
-        return found
+    def _round(
+        self, waiting: list[tuple[Sequence[vfd.Pieces], list[Span]]], lacking: list[Span]
+    ) -> None:
+        try:
+            if lacking:
+                spans = self._cache.lacking(self._ahead.widened(joined(lacking)))
+                self._fetch([part for span in spans for part in _cut(*span)])
+            for window, needed in waiting:
+                for addr, data in dict(e for s in needed for e in self._cache.within(*s)).items():
+                    _fill(vfd.kit.clip(window, addr, addr + len(data)), addr, data)
+        finally:
+            if not self._keeps_all:
+                self._cache.trim(_CACHE)
 
-    def _fetch(self, spans: list[tuple[int, int]]) -> list[memoryview]:
-        if self._whole is not None or not spans:
-            return [self._whole[start:stop] for start, stop in spans] if self._whole else []
-        if len(spans) > 1 and not self._ranges_work:
-            # A server that ignores ranges would send the whole file for each.
-            return self._fetch(spans[:1]) + self._fetch(spans[1:])
-        answers = self._source.fetch(spans)
-        for answer in answers:
-            if len(answer) == self._size:
-                self._whole = memoryview(answer)
-                return self._fetch(spans)
-        self._ranges_work = True
-        return [memoryview(answer) for answer in answers]
+    def _fetch(self, spans: list[Span]) -> None:
+        # A server that ignores ranges would send the whole file for each, so one goes first.
+        for batch in [spans] if self._ranges_work else filter(None, [spans[:1], spans[1:]]):
+            for (start, _), answer in zip(batch, self._source.fetch(batch), strict=True):
+                if len(answer) == self._size:
+                    self._cache, self._keeps_all = Extents(), True
+                    self._cache.add(0, answer)
+                    return
+                self._cache.add(start, answer)
+            self._ranges_work = True
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
         raise io.UnsupportedOperation("read-only")
@@ -95,5 +101,16 @@ class RangeReader(vfd.Handle):
         raise io.UnsupportedOperation("read-only")
 
     def close(self) -> None:
-        self._cache.clear()
-        self._whole = None
+        self._cache = Extents()
+
+
+def _cut(start: int, stop: int) -> list[Span]:
+    """Parts of equal size, so that a span just over the limit leaves no scrap."""
+    parts = max(1, round((stop - start) / _REQUEST))
+    edges = [start + (stop - start) * part // parts for part in range(parts + 1)]
+    return list(pairwise(edges))
+
+
+def _fill(request: Sequence[vfd.Pieces], addr: int, data: bytes) -> None:
+    for pieces in request:
+        pieces.copy_from(np.frombuffer(data, np.uint8), addr)

@@ -22,13 +22,16 @@ class Web(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.files, self.times, self.record = {}, {}, []
+        self.files, self.times, self.sums, self.record = {}, {}, {}, []
         self.failures, self.manner, self.delay = [], "", 0
         self.validators = {"strong", "time"}  # Or "weak".
         self.ending = threading.Event()
+        self.sent = []  # The start and stop of each range that was answered.
+        self.meeting = None  # A barrier, at which each request waits for the others.
 
     def put(self, path, data):
         self.files[path], self.times[path] = data, self.times.get(path, 10**9) + 1
+        self.sums[path] = zlib.crc32(data)
 
     @property
     def requests(self):
@@ -36,7 +39,7 @@ class Web(ThreadingHTTPServer):
         return sum(request.method == "GET" for request in self.record)
 
     def validators_of(self, path):
-        etag, found = f'"{zlib.crc32(self.files[path])}"', {}
+        etag, found = f'"{self.sums[path]}"', {}
         if self.validators & {"strong", "weak"}:
             found["ETag"] = etag if "strong" in self.validators else f"W/{etag}"
         if "time" in self.validators:
@@ -64,6 +67,8 @@ class _Handler(BaseHTTPRequestHandler):
         web.record.append(SimpleNamespace(method=self.command, path=path, headers=self.headers))
         fault = web.failures.pop(0) if web.failures else web.manner
         time.sleep(web.delay)
+        if web.meeting:
+            web.meeting.wait()
         if fault == "stalls":
             web.ending.wait()
         if fault in ("hangs up", "stalls"):
@@ -89,6 +94,7 @@ class _Handler(BaseHTTPRequestHandler):
             first, last = (int(end) + (fault == "answers elsewhere") for end in asked.groups())
             body = data[first : last + (fault != "answers short")]
             status = 206 if first < len(data) else 416
+            self.server.sent.append((first, first + len(body)))
             headers["Content-Range"] = f"bytes {first}-{first + len(body) - 1}/{len(data)}"
         self.answer(status, body, headers, broken=fault == "drops the connection")
 
