@@ -139,7 +139,7 @@ class Chunked:
                 self._load([each[0] for each in batch if each[0] not in self.tiles], ahead=True)
             rest = self._read_held(batch, out) if self.tiles else batch
             if rest:
-                self.stream.read(rest, out, is_sparse=2 * out.size < count * self.stream.chunk_size)
+                self.stream.read(rest, out, out.size / count)
             for corner, where, taken in batch if waiting else ():
                 if waiting and (changes := waiting.changes(corner)):
                     out[taken] = self.stream.built(corner, changes)[where]

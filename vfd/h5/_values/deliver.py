@@ -19,6 +19,8 @@ from .._workarounds import masks
 from .cut import Index, is_regular
 
 _DRAW = vfd.MemType.DRAW
+# Listing the runs of so few elements is quicker than describing them.
+_MOST_LISTED = 1024
 
 
 class Directory:
@@ -136,31 +138,49 @@ def move_in_place(
 ) -> None:
     """Each move has the address of an array of this shape, an index into that, and the cells."""
     request: list[vfd.Pieces] = []
-    copies = []
+    listed: list[tuple[Integers, int, Array]] = []  # Each with its runs, and their size.
+    patterns: dict[str, tuple[Integers, int]] = {}  # Most chunks of a call are cut alike.
     for addr, where, cells in moves:
-        is_large = not cells.flags.c_contiguous and cells.nbytes > store.settings.job_bytes
-        first = None if is_large else run_at(shape, where, cells.size)
-        if first is None and is_regular(where):
-            request += vfd.Part(addr, vfd.Selection(shape)[where], cells).pieces()
-            continue
-        packed = cells
-        if not cells.flags.c_contiguous:
-            packed = cells.copy() if writing else np.empty(cells.shape, cells.dtype)
-            copies.append((cells, packed))
-        memory = packed.reshape(-1).view(np.uint8)
-        if first is None:
-            starts, length = _runs(shape, where)
-            request.append(
-                vfd.Vector(addr + starts * cells.itemsize, length * cells.itemsize, memory)
-            )
-        elif writing:
-            store.write_own(addr + first * cells.itemsize, memory)
+        is_small = cells.size <= _MOST_LISTED
+        if is_regular(where) and not is_small and not cells.flags.c_contiguous:
+            first = None  # It is not worth a copy.
         else:
-            store.read(_DRAW, addr + first * cells.itemsize, memory)
+            first = run_at(shape, where, cells.size)
+        if first is not None:
+            _move_run(store, addr + first * cells.itemsize, cells, writing)
+        elif is_regular(where) and not is_small:
+            request += vfd.Part(addr, vfd.Selection(shape)[where], cells).pieces()
+        else:
+            key = repr(where) if is_regular(where) else ""
+            if not key or key not in patterns:
+                patterns[key] = _runs(shape, where)
+            starts, length = patterns[key]
+            listed.append((addr + starts * cells.itemsize, length * cells.itemsize, cells))
+    arrays = [cells for _, _, cells in listed]
+    is_direct = len(arrays) == 1 and arrays[0].flags.c_contiguous
+    if listed:
+        if is_direct or writing:
+            packed = arrays[0].ravel() if is_direct else np.concatenate(arrays, axis=None)
+        else:
+            packed = np.empty(sum(cells.size for cells in arrays), arrays[0].dtype)
+        addrs = np.concatenate([starts for starts, _, _ in listed])
+        sizes = np.repeat([size for _, size, _ in listed], [len(starts) for starts, _, _ in listed])
+        request.append(vfd.Vector(addrs, sizes, packed.view(np.uint8)))
     if request:
         store.write_many_own(request) if writing else store.read_many(_DRAW, request)
-    for cells, packed in () if writing else copies:
-        cells[...] = packed
+    if not (writing or is_direct):
+        for cells, end in zip(arrays, accumulate(cells.size for cells in arrays), strict=True):
+            cells[...] = packed[end - cells.size : end].reshape(cells.shape)
+
+
+def _move_run(store: Store, addr: int, cells: Array, writing: bool) -> None:
+    packed = np.ascontiguousarray(cells)
+    if writing:
+        store.write_own(addr, packed.reshape(-1).view(np.uint8))
+        return
+    store.read(_DRAW, addr, packed.reshape(-1).view(np.uint8))
+    if packed is not cells:
+        cells[...] = packed.reshape(cells.shape)
 
 
 def _runs(shape: Shape, where: Index) -> tuple[Integers, int]:

@@ -88,10 +88,12 @@ class Stream:
 
     # Reading
 
-    def read(self, cuts: Sequence[Cut], out: Array, *, is_sparse: bool) -> None:
+    def read(self, cuts: Sequence[Cut], out: Array, share: float) -> None:
+        """`share` is how many elements are wanted of a chunk, on average."""
         self._store.ways["streamed"] += 1
+        is_scant = len(cuts) >= 32 and share <= min(16, self.chunk_size / 8)
         # In a collective block, ranks that want small parts of the same chunks can exchange those.
-        in_place = is_sparse and self._store.may_meet
+        in_place = is_scant or (self._store.may_meet and 2 * share < self.chunk_size)
         self._read([(corner, where, out, taken) for corner, where, taken in cuts], in_place)
 
     def load(self, chunks: Iterable[tuple[Corner, Array]]) -> None:
