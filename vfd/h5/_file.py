@@ -25,6 +25,7 @@ from ._core.options import Journal, Options, refuse_swmr
 from ._core.session import guarded
 from ._opening import close_ids, open_file, start_with_h5py
 from ._store.store import Ending, Store
+from ._values.hold import settle_every_file
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -156,6 +157,7 @@ class File(Group, h5py.File):
         if self.id and session.owns(self.id):
             call(session, session.flush, partial(h5py.File.flush, self), sync)
         else:
+            call(session, settle_every_file)
             guarded(h5py.File.flush)(self)
 
     def refresh(self) -> bool:
@@ -240,6 +242,7 @@ class File(Group, h5py.File):
             if self.id and session.owns(self.id):
                 session.close(partial(close_ids, self), ending)
             elif self.id:
+                call(session, settle_every_file)
                 call(session, close_ids, self)
 
 

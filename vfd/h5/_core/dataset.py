@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import h5py
@@ -18,7 +18,7 @@ from .._bridge.types import Anything, Array, Shape
 from .._store.call import Writes
 from .._values.chunked import Chunked
 from .._values.contiguous import Contiguous
-from .._values.convert import StoredType, as_array, stored_type
+from .._values.convert import StoredType, as_array
 from .._values.cut import as_index
 from .._values.hold import holdings_of, settle_every_file
 from .._values.normalise import Grid, Selection, selection_of, size_of
@@ -73,14 +73,11 @@ class Dataset(InAFile, h5py.Dataset):
         if self.vfd_created_as:
             found: Pipeline | None = new_contiguous(store, identifier, *self.vfd_created_as)
         else:
-            stored, created = (
-                stored_type(identifier.get_type()),
-                lambda: private.creation_list(self),
+            created, has_own_cache = (
+                partial(private.creation_list, self),
+                session.options.sets_cache,
             )
-            has_own_cache = session.options.sets_cache
-            found = pipeline_of(
-                store, identifier, address, stored, created, has_own_cache=has_own_cache
-            )
+            found = pipeline_of(store, identifier, address, created, has_own_cache=has_own_cache)
         self._layout = found.layout if found else None
         return found
 
@@ -91,16 +88,24 @@ class Dataset(InAFile, h5py.Dataset):
 
     def __getitem__(self, key: Anything, new_dtype: Anything = None) -> Anything:
         if (layout := self._layout) is not None and new_dtype is None:
-            with phil:  # This way never enters HDF5, so it needs no guard.
-                is_open = private.id_of(self).valid and layout.store.failure is None
-                if is_open and (values := layout.peek(key)) is not None:
+            with phil:  # The short way takes the guard only where it needs HDF5.
+                identifier = private.id_of(self)
+                is_open = identifier.valid and layout.store.failure is None
+                if is_open and (values := layout.peek(identifier, key)) is not None:
                     return values if values.ndim else _as_h5py_gives(values, key)
         session = self.vfd_session
         return call(session, session.run, self._read, key, new_dtype)
 
     def _read(self, key: Anything, new_dtype: Anything) -> Anything:
+        is_first = self._layout is None
         if (way := self._way()) is None:
             return self._through_hdf5(None, None, super().__getitem__, key, new_dtype)
+        if (
+            is_first
+            and new_dtype is None
+            and (values := way.layout.peek(way.dataset, key)) is not None
+        ):
+            return values if values.ndim else _as_h5py_gives(values, key)
         if _fields_in(key):
             return super().__getitem__(key, new_dtype)  # It comes back here, with their dtype.
         with way.turn():
@@ -135,7 +140,7 @@ class Dataset(InAFile, h5py.Dataset):
     def __setitem__(self, key: Anything, value: Anything) -> None:
         layout, session = self._layout, self.vfd_session
         if type(layout) is Chunked and layout.tiles and session.writes_alone:
-            with phil:  # This way never enters HDF5, so it needs no guard.
+            with phil:  # The short way takes the guard only where it needs HDF5.
                 if private.id_of(self).valid and self._poke(layout, key, value):
                     return
         call(session, session.run, self._assign, key, value)
@@ -220,7 +225,7 @@ class Dataset(InAFile, h5py.Dataset):
             if writing:
                 session.store.require_owner()
             if self.is_virtual:
-                settle_every_file(forgetting=writing)
+                settle_every_file()
             elif writing and self.chunks and session.writes_alone:
                 unfilled.protect(self)
             result = method(*arguments)

@@ -177,7 +177,7 @@ class Session:
             with ExitStack() as afterwards:
                 afterwards.callback(store.release, ending)
                 afterwards.callback(store.close_hdf5, close_ids, ending)
-                store.attempt(holdings_of(store).settle)
+                store.attempt(partial(holdings_of(store).settle, forgetting=True))
             if ending.error is None and not store.file.closed:
                 store.require_sound()  # Another opening still has it.
 

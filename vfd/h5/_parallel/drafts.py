@@ -12,7 +12,6 @@ from .._bridge import files
 from .._bridge.scratch import scratch_dataset
 from .._bridge.types import Array, Corner, DatasetId, SpaceId, TypeId
 from .._store.store import Store
-from .._values.convert import stored_type
 from .._values.cut import Patch, as_bytes, cut
 from .._values.encode import Encoded
 from .._values.hold import Change
@@ -26,8 +25,7 @@ _MOST_CHANGES = 8
 
 class Drafts:
     def __init__(self, store: Store, dataset: DatasetId, spool: Spool) -> None:
-        stored, address = stored_type(dataset.get_type()), files.address_of(dataset)
-        way = pipeline_of(store, dataset, address, stored, dataset.get_create_plist)
+        way = pipeline_of(store, dataset, files.address_of(dataset), dataset.get_create_plist)
         if not isinstance(way, ChunkedPipeline):
             raise NotImplementedError("this dataset leaves edge chunks unfiltered; write it alone")
         self.way, self._stream, self._spool = way, way.layout.stream, spool

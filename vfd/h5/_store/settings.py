@@ -17,6 +17,7 @@ class Settings(NamedTuple):
 
     threads: int = 0
     cache_bytes: int = 32 << 20
+    small_bytes: int = 16 << 10
     ahead_bytes: int = 1 << 20
     behind_bytes: int = 4 << 20
     idle_datasets: int = 64

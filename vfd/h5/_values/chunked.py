@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice, product
@@ -10,11 +11,12 @@ from math import prod
 import numpy as np
 
 from .._bridge import chunks as hdf5_chunks
+from .._bridge.guard import call
 from .._bridge.types import Anything, Array, Corner, DatasetId, PropertyList, Shape
 from .._store.store import Store
 from .convert import StoredType
 from .cut import Cut, Patch, cut
-from .deliver import move_in_place, run_at
+from .deliver import move_in_place, read_run, run_of
 from .hold import Cache, Tile, Turn, holdings_of
 from .normalise import Grid, Selection, selection_of, size_of
 from .stream import Draft, Stream
@@ -35,7 +37,7 @@ class Chunked:
         self.store, self.stored, self._address = store, stored, address
         self._holdings, self.stream = holdings_of(store), Stream(store, stored, created)
         self.chunks, self._chunk_bytes = self.stream.chunks, self.stream.chunk_bytes
-        self._cache = self._holdings.cache if room is None else Cache(room)
+        self.cache = self._holdings.cache if room is None else Cache(room)
         self._hdf5_room = hdf5_chunks.DEFAULT_CACHE_BYTES if room is None else room
         self.turn, self.handles = Turn(), 0
         self.tiles: dict[Corner, Tile] = {}
@@ -46,7 +48,7 @@ class Chunked:
         self._origin = (0,) * (len(self.chunks) - 1)
         # The first chunk of each of the last few calls, and how many chunks have been missed.
         self._recent, self._misses = deque[Corner](maxlen=4), 0
-        self._last: Tile | None = None
+        self._next: tuple[Corner, int] = (), 0  # What follows the last tile, and that one's height.
 
     def begin(self, dataset: DatasetId) -> None:
         stream = self.stream
@@ -79,27 +81,44 @@ class Chunked:
         has_children = holdings.has_forked and self._address not in holdings.unknown_to_children
         return has_children or file.team.size > 1
 
-    # A call within one tile needs no HDF5.
+    # The short ways, for a call within one tile, or of one run in an unfiltered chunk
 
-    def peek(self, key: Anything) -> Array | None:
-        if not self.tiles or self.turn.depth or self._holdings.waiting or not self.stored.is_exact:
+    def peek(self, dataset: DatasetId, key: Anything) -> Array | None:
+        if self.turn.depth or self._holdings.waiting or not self.stored.is_exact or not self.shape:
             return None
-        if type(key) is int and 0 <= key < self.shape[0]:
+        if type(key) is int and self.tiles and 0 <= key < self.shape[0]:
             tile = self.tiles.get((key - key % self.chunks[0], *self._origin))
             if tile is not None and tile.rows is not None:
                 self._use(tile)
-                return np.array(tile.rows[key - tile.low[0], ...])
+                return tile.rows[key - tile.low[0], ...].copy()
         grid = selection_of(key, self.shape)
-        if type(grid) is not Grid or (found := self._within_a_tile(grid)) is None:
+        if type(grid) is not Grid or not grid.is_regular:
             return None
-        return np.array(found[1].view(self._as_read), order="C").reshape(grid.shape)
+        corner = self._corner_of(grid)
+        if (tile := self.tiles.get(corner)) is not None:
+            cells = self._within(tile, grid)
+            return None if cells is None else cells.view(self._as_read).copy().reshape(grid.shape)
+        if (
+            self.stream.chain
+            or self._is_exposed
+            or (first := run_of(grid, self.chunks, corner)) is None
+        ):
+            return None
+        if self._is_a_scan(corner) and self._may_hold(1, self.cache.least):
+            return None
+        self._recent.append(corner)
+        directory = self.stream.directory
+        place = directory.known.get(corner) or call(None, directory.locate, dataset, [corner])[0]
+        if place is None or place[1] != self._chunk_bytes:
+            return None
+        return read_run(self.store, place[0], first, grid.shape, self.stored.dtype)
 
     def poke(self, grid: Grid, cells: Array) -> bool:
         if self.turn.depth or self.store.failure or self.store.file.inherited:
             return False
-        if (found := self._within_a_tile(grid)) is None:
+        tile = self.tiles.get(self._corner_of(grid))
+        if tile is None or (target := self._within(tile, grid)) is None:
             return False
-        tile, target = found
         if len(tile.changed) < len(tile.chunks):
             axes = zip(grid.axes, self.chunks, strict=True)
             tile.changed.update(
@@ -108,22 +127,21 @@ class Chunked:
         target[...] = cells
         return True
 
-    def _within_a_tile(self, grid: Grid) -> tuple[Tile, Array] | None:
-        corner = tuple(
-            [x[0] - x[0] % size for x, size in zip(grid.axes, self.chunks, strict=False)]
-        )
-        if not grid.is_regular or (tile := self.tiles.get(corner)) is None:
-            return None
+    def _corner_of(self, grid: Grid) -> Corner:
+        """That of the first chunk."""
+        return tuple([x[0] - x[0] % size for x, size in zip(grid.axes, self.chunks, strict=False)])
+
+    def _within(self, tile: Tile, grid: Grid) -> Array | None:
         index = []
         for axis, low, high in zip(grid.axes, tile.low, tile.high, strict=False):
             if not isinstance(axis, range) or axis[-1] >= high:
                 return None
             index.append(slice(axis.start - low, axis.stop - low, axis.step))
         self._use(tile)
-        return tile, tile.cells[tuple(index)]
+        return tile.cells[tuple(index)]
 
     def _use(self, tile: Tile) -> None:
-        self._cache.tiles.move_to_end(tile)
+        self.cache.tiles.move_to_end(tile)
         self.store.ways["held"] += 1
 
     # Any other call
@@ -135,7 +153,7 @@ class Chunked:
             return False
         waiting = self._holdings.waiting.get(self._address)
         for batch in self._batches(cuts):
-            if self._is_worth_caching(batch[0][0], count, is_partial):
+            if self._is_worth_caching(batch[0][0], count, out.nbytes):
                 self._load([each[0] for each in batch if each[0] not in self.tiles], ahead=True)
             rest = self._read_held(batch, out) if self.tiles else batch
             if rest:
@@ -164,61 +182,63 @@ class Chunked:
         if stream.chain:
             self.store.require_owner()
         for batch in self._batches(cuts):
-            patches = {corner: Patch(where, cells[taken]) for corner, where, taken in batch}
-            is_repeated = self._is_repeated(batch[0][0])
-            partial = [at for at, patch in patches.items() if patch.cells.size < stream.chunk_size]
-            partial = [
-                at for at in partial if at not in self.tiles and not self._fills(at, patches[at])
-            ]
-            if self.store.file.inherited or (partial and not stream.chain):
-                if not self._write_in_place(patches, partial, is_repeated):
-                    return False
-                partial = [corner for corner in partial if corner in patches]
-            if partial and self._may_hold(len(partial), self._cache.least):
-                self._load(partial, ahead=False)
-            stream.write(list(self._write_held(patches)))
-        return True
-
-    def _fills(self, corner: Corner, patch: Patch) -> bool:
-        """Whether nothing else of an edge chunk can ever be written, even if the dataset grows."""
-        return patch.covers(self.stream.inside(corner, self.stream.maxshape))
-
-    def _write_in_place(
-        self, patches: dict[Corner, Patch], partial: list[Corner], is_repeated: bool
-    ) -> bool:
-        """Write and remove the unfiltered patches that must or had better not meet their chunks."""
-        stream, store = self.stream, self.store
-        corners = list(patches) if store.file.inherited else partial
-        must = self.is_common or stream.has_large_chunks
-        if not must:
-            is_a_run = [
-                run_at(self.chunks, *patches[at][:1], patches[at].cells.size) for at in corners
-            ]
-            if is_repeated or None in is_a_run:
-                return True
-        places = stream.directory.locate(stream.dataset, corners)
-        if None in places:
-            store.require_owner()
-            if stream.has_large_chunks:
+            is_a_scan = self._is_a_scan(batch[0][0])
+            self._recent.append(batch[0][0])
+            drafts: list[Draft] = []
+            patches: dict[Corner, Patch] = {}
+            for corner, where, taken in batch:
+                values = cells[taken]
+                if corner in self.tiles or values.shape != self.chunks or self.store.file.inherited:
+                    patches[corner] = Patch(where, values)
+                else:
+                    drafts.append((corner, values))
+            if patches and not self._write_patches(patches, drafts, is_a_scan):
                 return False
-        found = [
-            (place[0], patches.pop(at)) for at, place in zip(corners, places, strict=True) if place
-        ]
-        store.ways["in place"] += 1
-        move_in_place(
-            store, self.chunks, [(addr, *patch[:2]) for addr, patch in found], writing=True
-        )
+            stream.write(drafts)
         return True
 
-    def _write_held(self, patches: dict[Corner, Patch]) -> Iterator[Draft]:
-        """Yields the rest."""
+    def _write_patches(
+        self, patches: dict[Corner, Patch], rest: list[Draft], is_a_scan: bool
+    ) -> bool:
+        """Each goes in place, or to a tile, or else to the `rest`. False declines the call."""
+        new = [at for at in patches if at not in self.tiles and not self._fills(at, patches[at])]
+        if new and not self.stream.chain and self._suits_its_place(patches[new[0]], is_a_scan):
+            places = self.stream.directory.locate(self.stream.dataset, new)
+            if None in places:
+                self.store.require_owner()
+                if self.stream.has_large_chunks:
+                    return False
+            moves = [
+                (to[0], *patches.pop(at)[:2]) for at, to in zip(new, places, strict=True) if to
+            ]
+            self.store.ways["in place"] += bool(moves)
+            move_in_place(self.store, self.chunks, moves, writing=True)
+            new = [corner for corner in new if corner in patches]
+        if self._may_hold(len(new), self.cache.least // (1 if is_a_scan else 4)):
+            self._load(new, ahead=False)
         for corner, patch in patches.items():
             if (tile := self.tiles.get(corner)) is None:
-                yield corner, [patch]
+                rest.append((corner, [patch]))
             else:
                 tile.changed.add(corner)
                 patch.apply(tile.chunk(corner))
                 self._use(tile)
+        rest.sort(key=operator.itemgetter(0))
+        return True
+
+    def _fills(self, corner: Corner, patch: Patch) -> bool:
+        """Whether nothing else of an edge chunk can ever be written, even if the dataset grows."""
+        inside = self.stream.inside(corner, self.stream.maxshape)
+        return patch.covers(inside) and not self.store.file.inherited
+
+    def _suits_its_place(self, patch: Patch, is_a_scan: bool) -> bool:
+        """Whether an unfiltered patch must, or had better, be written with no copy of its chunk."""
+        if self.is_common or self.stream.has_large_chunks:
+            return True
+        last = patch.where[-1]
+        has_long_runs = type(last) is slice and last.step == 1 and last.stop - last.start >= 16
+        is_small = patch.cells.nbytes < self.store.settings.small_bytes
+        return (has_long_runs or patch.cells.size <= 16) and not (is_a_scan and is_small)
 
     def _batches(self, cuts: Iterator[Cut]) -> Iterator[list[Cut]]:
         while batch := list(islice(cuts, self.store.settings.chunks_at_once)):
@@ -234,28 +254,32 @@ class Chunked:
     def _may_hold(self, count: int, room: int) -> bool:
         return count * self._chunk_bytes <= room and not (self._is_exposed or self.is_common)
 
-    def _is_repeated(self, corner: Corner) -> bool:
-        is_repeated = corner in self._recent
-        self._recent.append(corner)
-        return is_repeated
-
-    def _is_worth_caching(self, first: Corner, count: int, is_partial: bool) -> bool:
+    def _is_a_scan(self, first: Corner) -> bool:
         """A scan comes back to its chunks, or goes on to the next. Random access may never."""
-        follows = (first[0] - self.chunks[0], *first[1:]) in self._recent or self._follows(first)
-        is_first_call, room = not self._recent, self._cache.least
-        if self._is_repeated(first) or (follows and is_partial):
-            return self._may_hold(count, room)
-        if follows and count * self._chunk_bytes <= self.store.settings.ahead_bytes // 4:
-            return self._may_hold(count, room)
-        is_likely = (self.stream.chain and is_partial) or (not is_first_call and self._fits_whole)
-        return bool(is_likely) and self._may_hold(count, room // 4)
+        recent = self._recent
+        before = (first[0] - self.chunks[0], *first[1:])
+        return (
+            first == self._next[0]
+            or (bool(recent) and recent[-1] in (first, before))
+            or recent.count(first) > 1
+        )
 
-    def _follows(self, corner: Corner) -> bool:
-        return self._last is not None and corner == (self._last.high[0], *self._last.low[1:])
+    def _is_worth_caching(self, first: Corner, count: int, wanted_bytes: int) -> bool:
+        is_a_scan, has_calls = self._is_a_scan(first), bool(self._recent)
+        self._recent.append(first)
+        is_small = wanted_bytes < self.store.settings.small_bytes * count
+        if not self.stream.chain:  # The system has its own cache, so only calls are saved.
+            is_small &= wanted_bytes < 8 * self.store.settings.small_bytes
+            return is_a_scan and is_small and self._may_hold(count, self.cache.least)
+        is_partial = wanted_bytes < count * self._chunk_bytes
+        if is_a_scan and (is_partial or is_small):
+            return self._may_hold(count, self.cache.least)
+        is_likely = is_partial or (has_calls and self._fits_whole)
+        return is_likely and self._may_hold(count, self.cache.least // 4)
 
     @property
     def _fits_whole(self) -> bool:
-        return prod(self.shape) * self.stored.cell.itemsize <= self._cache.least
+        return prod(self.shape) * self.stored.cell.itemsize <= self.cache.least
 
     def _load(self, corners: list[Corner], *, ahead: bool) -> None:
         """Hold these chunks, which are in C order: in one tile if they form a box."""
@@ -266,30 +290,30 @@ class Chunked:
             boxes = [(at, tuple(np.add(at, self.chunks).tolist())) for at in corners]
         elif ahead:
             boxes = [(corners[0], self._reach(*boxes[0], len(corners)))]
-        is_a_scan = self._follows(corners[0])
-        if is_a_scan and not ahead and self._changed_bytes() >= self.store.settings.behind_bytes:
-            self.settle()  # Little is then left for a flush to do.
+        if corners[0] == self._next[0]:
+            self._leave_behind(corners[0])
         tiles = [Tile(self, *box, self.chunks, self.stored.cell) for box in boxes]
-        self._cache.make_room(sum(tile.cells.nbytes for tile in tiles))
-        self.stream.load([(corner, tile.chunk(corner)) for tile in tiles for corner in tile.chunks])
+        self.cache.make_room(sum(tile.cells.nbytes for tile in tiles))
+        self.stream.load(tiles)
         for tile in tiles:
             within = tuple(map(slice, self.shape[1:]))
             if tile.low[1:] == self._origin and all(np.greater_equal(tile.high, self.shape)[1:]):
                 tile.rows = tile.cells[:, *within].view(self._as_read)
-            self._cache.add(tile)
-        self._last, self._misses = tiles[-1], self._misses + 1
+            self.cache.add(tile)
+        self._next = (tile.high[0], *tile.low[1:]), tile.high[0] - tile.low[0]
+        self._misses += 1
         self.store.ways["loaded"] += 1
 
     def _reach(self, low: Corner, high: Corner, count: int) -> Corner:
         """A scan's tiles grow along axis 0. So do those of a small dataset that is much used."""
         height, most = (
             high[0] - low[0],
-            min(self.store.settings.ahead_bytes, self._cache.least // 4),
+            min(self.store.settings.ahead_bytes, self.cache.least // 4),
         )
-        if self._last is not None and self._follows(low):
-            wanted = 2 * (self._last.high[0] - self._last.low[0])
+        if low == self._next[0]:
+            wanted = 2 * self._next[1]
         else:
-            wanted = height * (self._misses // 4 if self._fits_whole else 0)
+            wanted = height * (self._misses // 4 if self._fits_whole and self.stream.chain else 0)
         stop = min(
             low[0] + min(wanted, height * (most // (count * self._chunk_bytes))), self.shape[0]
         )
@@ -300,30 +324,37 @@ class Chunked:
             high = further
         return high
 
-    def _changed_bytes(self) -> int:
-        return self._chunk_bytes * sum(len(tile.changed) for tile in set(self.tiles.values()))
+    def _leave_behind(self, corner: Corner) -> None:
+        """A scan moves on. Fresh memory is slow, and little should be left for a flush to do."""
+        if not self.stream.chain:
+            if tile := self.tiles.get((corner[0] - self.chunks[0], *corner[1:])):
+                self.forget(tile)
+        elif self.store.file.mode != "r":
+            changed = sum(len(tile.changed) for tile in set(self.tiles.values()))
+            if changed * self._chunk_bytes >= self.store.settings.behind_bytes:
+                self.settle()
 
     # Letting go
+
+    def is_empty(self) -> bool:
+        dataset = self.stream.dataset
+        return dataset.valid and not dataset.get_storage_size()
 
     def settle(self, *tiles: Tile) -> None:
         changed = {at: tile for tile in tiles or set(self.tiles.values()) for at in tile.changed}
         if changed:
-            whole = self.stream.whole
-            self.stream.write(
-                [(at, [Patch(whole, changed[at].chunk(at))]) for at in sorted(changed)]
-            )
+            drafts = [(corner, changed[corner].chunk(corner)) for corner in sorted(changed)]
+            self.store.attempt(self.stream.write, drafts)
             for tile in changed.values():
                 tile.changed.clear()
 
     def forget(self, *tiles: Tile) -> None:
-        try:
-            self.settle(*tiles)
-        finally:
-            for tile in tiles or set(self.tiles.values()):
-                self._cache.remove(tile)
-            if not tiles:
-                self.stream.directory.known.clear()
-                self._last = None
+        self.settle(*tiles)
+        for tile in tiles or set(self.tiles.values()):
+            self.cache.remove(tile)
+        if not tiles:
+            self.stream.directory.known.clear()
+            self._next = (), 0
 
 
 def _corners(low: Corner, high: Corner, chunks: Shape, most: int | None = None) -> Iterator[Corner]:

@@ -7,19 +7,14 @@ from __future__ import annotations
 
 from math import prod
 
-import numpy as np
 from h5py import h5s
-
-import vfd
 
 from .._bridge.types import Anything, Array, DatasetId, Shape
 from .._store.store import Store
 from .convert import StoredType
 from .cut import as_index
-from .deliver import move_in_place
+from .deliver import move_in_place, read_run, run_of
 from .normalise import Grid, Selection, selection_of
-
-_DRAW = vfd.MemType.DRAW
 
 
 class Contiguous:
@@ -27,6 +22,7 @@ class Contiguous:
         self.store, self.stored, self.shape = store, stored, shape
         self.chunks = (1,) * len(shape)  # A long call may be cut anywhere.
         self._addr: int | None = None
+        self._row, self._origin = prod(shape[1:]), (0,) * len(shape)
 
     def has_space(self, dataset: DatasetId) -> bool:
         if self._addr is None and (addr := dataset.get_offset()) is not None:
@@ -36,22 +32,18 @@ class Contiguous:
                 self._addr = addr
         return self._addr is not None
 
-    def peek(self, key: Anything) -> Array | None:
+    def peek(self, dataset: DatasetId, key: Anything) -> Array | None:
         """A read of one run of elements, which needs no HDF5."""
         if self._addr is None or not self.stored.is_exact:
             return None
-        grid = selection_of(key, self.shape)
-        if not (type(grid) is Grid and grid.is_regular):
-            return None
-        first = last = 0
-        for axis, length in zip(grid.axes, self.shape, strict=False):
-            first, last = first * length + axis[0], last * length + axis[-1]
-        if last - first + 1 != prod(grid.shape):
-            return None
-        values = np.empty(grid.shape, self.stored.dtype)
-        self.store.ways["peeked"] += 1
-        self.store.read(_DRAW, self._addr + first * values.itemsize, values.ravel().view(np.uint8))
-        return values
+        if type(key) is int and self.shape and 0 <= key < self.shape[0] and self._row:
+            first, shape = key * self._row, self.shape[1:]
+        else:
+            grid = selection_of(key, self.shape)
+            if type(grid) is not Grid or (found := run_of(grid, self.shape, self._origin)) is None:
+                return None
+            first, shape = found, grid.shape
+        return read_run(self.store, self._addr, first, shape, self.stored.dtype)
 
     def read(self, dataset: DatasetId, selection: Selection, out: Array) -> bool:
         return self.has_space(dataset) and self._move(selection, out, writing=False)

@@ -41,22 +41,16 @@ class StoredType(NamedTuple):
         pairs = ((dtype[name], ours[name][0] if name in ours else None) for name in dtype.names)
         return all(b is not None and a == b and a.metadata == b.metadata for a, b in pairs)
 
-    def to_cells(self, array: Array) -> Array:
-        cast = _cast(array, self.dtype) if self.is_exact and self.dtype is not None else None
-        if cast is not None:
-            return cast.view(self.cell)
-        return converted(array, h5t.py_create(array.dtype), self.id)
+    def to_cells(self, array: Array, cells: Array) -> None:
+        if not (self.is_exact and self.dtype is not None and _cast(array, cells.view(self.dtype))):
+            cells[...] = converted(array, h5t.py_create(array.dtype), self.id)
 
     def from_cells(self, cells: Array, out: Array) -> None:
-        if self.is_exact and self.dtype is not None:
-            if out.dtype.names:
-                for name in out.dtype.names:
-                    out[name] = cells.view(self.dtype)[name]
-                return
-            if (cast := _cast(cells.view(self.dtype), out.dtype)) is not None:
-                out[...] = cast
-                return
-        out[...] = converted(cells, self.id, h5t.py_create(out.dtype)).view(out.dtype)
+        if out.dtype.names and self.dtype is not None:
+            for name in out.dtype.names:
+                out[name] = cells.view(self.dtype)[name]
+        elif not (self.is_exact and self.dtype is not None and _cast(cells.view(self.dtype), out)):
+            out[...] = converted(cells, self.id, h5t.py_create(out.dtype)).view(out.dtype)
 
 
 def stored_type(stored: TypeId) -> StoredType:
@@ -89,19 +83,17 @@ def is_number(dtype: Dtype) -> bool:
     return dtype.kind in "iuf" and not (dtype.metadata or dtype.names)
 
 
-def _cast(array: Array, to: Dtype) -> Array | None:
-    """None unless numpy gives what HDF5 would, which clips where numpy wraps or rounds."""
-    given = array.dtype
+def _cast(array: Array, out: Array) -> bool:
+    """False unless numpy gives what HDF5 would, which clips where numpy wraps or rounds."""
+    given, to = array.dtype, out.dtype
     is_lossless = np.can_cast(given, to) and (given.kind == to.kind or given.itemsize < to.itemsize)
-    if is_lossless and to.itemsize <= 8:
-        return array.astype(to)
-    if given != np.float64 or to != np.float32:
-        return None
+    if not (is_lossless and to.itemsize <= 8) and (given != np.float64 or to != np.float32):
+        return False
     with np.errstate(all="ignore"):
-        cast: Array = array.astype(to)
+        out[...] = array
     limit = np.finfo(np.float32).max
-    return (
-        cast if np.fmin.reduce(cast, None) > -limit and np.fmax.reduce(cast, None) < limit else None
+    return bool(
+        is_lossless or -limit < np.fmin.reduce(out, None) <= np.fmax.reduce(out, None) < limit
     )
 
 

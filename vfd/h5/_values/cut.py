@@ -73,15 +73,24 @@ def cut(selection: Selection, chunks: Shape) -> tuple[int, Iterator[Cut]]:
 def _cut_axis(axis: range | Integers, size: int) -> tuple[list[int], list[Anything], list[slice]]:
     if not isinstance(axis, range):
         firsts = [0, *(np.flatnonzero(np.diff(axis // size)) + 1).tolist()]
-        takens, within = list(map(slice, firsts, [*firsts[1:], len(axis)])), axis % size
-        return (axis[firsts] - within[firsts]).tolist(), [within[part] for part in takens], takens
-    corners, wheres, takens = [], [], []
-    done, count, step = 0, len(axis), axis.step
+        spans, within = list(map(slice, firsts, [*firsts[1:], len(axis)])), axis % size
+        return (axis[firsts] - within[firsts]).tolist(), [within[part] for part in spans], spans
+    corners: list[int] = []
+    wheres: list[slice] = []
+    takens: list[slice] = []
+    done, count, step, whole = 0, len(axis), axis.step, slice(0, size, 1)
     while done < count:
         offset = axis[done] % size
+        if step == 1 and not offset and (run := (count - done) // size) > 4:
+            edges = range(done, done + (run + 1) * size, size)
+            corners += axis[done : edges[-1] : size]
+            wheres += [whole] * run
+            takens += map(slice, edges, edges[1:])
+            done = edges[-1]
+            continue
         inside = min(count - done, (size - offset + step - 1) // step)
         corners.append(axis[done] - offset)
-        wheres.append(slice(offset, offset + (inside - 1) * step + 1, step))
+        wheres.append(slice(offset, offset + (inside - 1) * step + 1, step if inside > 1 else 1))
         takens.append(slice(done, done := done + inside))
     return corners, wheres, takens
 
@@ -92,10 +101,11 @@ def _cut_points(points: Points, chunks: Shape) -> tuple[int, Iterator[Cut]]:
     coords -= within
     numbers = np.ravel_multi_index(tuple(coords), points.extent)
     order = np.argsort(numbers, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
-    return len(groups), (
-        (tuple(coords[:, group[0]].tolist()), tuple(within[:, group]), (group,)) for group in groups
-    )
+    firsts = [0, *(np.flatnonzero(np.diff(numbers[order])) + 1).tolist()]
+    groups = list(map(slice, firsts, [*firsts[1:], len(order)]))
+    corners = zip(*coords[:, order[firsts]].tolist(), strict=True)
+    wheres = zip(*(map(axis[order].__getitem__, groups) for axis in within), strict=True)
+    return len(groups), zip(corners, wheres, zip(map(order.__getitem__, groups)), strict=True)
 
 
 def parts(selection: Selection, chunks: Shape, most: int) -> Iterator[tuple[Selection, Index]]:

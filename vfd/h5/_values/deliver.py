@@ -13,10 +13,11 @@ import vfd
 
 from .._bridge import chunks as hdf5_chunks
 from .._bridge.chunks import Place
-from .._bridge.types import Array, Bytes, Corner, DatasetId, Integers, Shape
+from .._bridge.types import Array, Bytes, Corner, DatasetId, Dtype, Integers, Shape
 from .._store.store import Store
 from .._workarounds import masks
 from .cut import Index, is_regular
+from .normalise import Grid
 
 _DRAW = vfd.MemType.DRAW
 # Listing the runs of so few elements is quicker than describing them.
@@ -123,7 +124,26 @@ def send(store: Store, addrs: list[int], sizes: list[int], data: Bytes) -> None:
 # Unfiltered values can move in place, with no copy of their chunk.
 
 
-def run_at(shape: Shape, where: Index, count: int) -> int | None:
+def run_of(grid: Grid, shape: Shape, corner: Corner) -> int | None:
+    """The position of a selection's first element, if all follow each other in this array."""
+    if not grid.is_regular:
+        return None
+    first = last = 0
+    for axis, length, at in zip(grid.axes, shape, corner, strict=False):
+        if axis[-1] - at >= length:
+            return None
+        first, last = first * length + axis[0] - at, last * length + axis[-1] - at
+    return first if last - first + 1 == prod(grid.shape) else None
+
+
+def read_run(store: Store, addr: int, first: int, shape: Shape, dtype: Dtype | None) -> Array:
+    values = np.empty(shape, dtype)
+    store.ways["one run"] += 1
+    store.read(_DRAW, addr + first * values.itemsize, values.ravel().view(np.uint8))
+    return values
+
+
+def _run_at(shape: Shape, where: Index, count: int) -> int | None:
     """The position of the first of `count` selected elements, if they follow each other."""
     first = last = 0
     for length, part in zip(shape, where, strict=True):
@@ -145,7 +165,7 @@ def move_in_place(
         if is_regular(where) and not is_small and not cells.flags.c_contiguous:
             first = None  # It is not worth a copy.
         else:
-            first = run_at(shape, where, cells.size)
+            first = _run_at(shape, where, cells.size)
         if first is not None:
             _move_run(store, addr + first * cells.itemsize, cells, writing)
         elif is_regular(where) and not is_small:

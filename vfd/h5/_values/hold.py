@@ -33,6 +33,10 @@ class Holder(Protocol):
     turn: Turn
     tiles: dict[Corner, Tile]  # By each of their chunks.
     handles: int
+    cache: Cache
+
+    def is_empty(self) -> bool:
+        """Whether it has no chunk in the file. Asking also has HDF5 write those that it holds."""
 
     def settle(self, *tiles: Tile) -> None:
         """Write the changed chunks of those tiles, or of all."""
@@ -139,7 +143,7 @@ class Holdings:
         self.waiting: dict[int, Waiting] = {}
         # Where the program has an identifier, it can reach the chunks unseen. None is any dataset.
         self.exposed: set[int | None] = set()
-        # A forked child may write any unfiltered dataset but those that were created afterwards.
+        # A forked child may write any unfiltered dataset that had chunks at the fork.
         self.has_forked, self.unknown_to_children = False, set[int]()
         self.settling = Turn()
 
@@ -164,9 +168,14 @@ class Holdings:
         self.exposed.add(address)
         self.settle(forgetting=True) if address is None else self.forget(address)
 
+    def lend(self) -> None:
+        self.has_forked, self.unknown_to_children = True, set()
+        self.settle(forgetting=True)
+        self.unknown_to_children = {at for at, each in self.datasets.items() if each.is_empty()}
+
     def let_go(self, address: int) -> None:
         """A dataset's last handle has gone. A reader's chunks stay, since it may well be back."""
-        if self._store.file.mode == "r":
+        if self._store.file.mode == "r" and self.datasets[address].cache is self.cache:
             self.datasets[address] = self.datasets.pop(address)
             if len(self.datasets) <= self._store.settings.idle_datasets:
                 return
@@ -195,21 +204,20 @@ def holdings_of(store: Store) -> Holdings:
     return holdings
 
 
-def settle_every_file(*, forgetting: bool = False) -> None:
-    """Before a call that links may lead anywhere."""
+def settle_every_file() -> None:
+    """Before HDF5 makes a call that links may lead anywhere."""
     for store, holdings in list(_holdings.items()):
         if store.file.mode != "r":
-            holdings.settle(forgetting=forgetting)
+            holdings.settle(forgetting=True)
 
 
 def _before_fork() -> None:
     """h5py's lock stays taken through the fork, so that no other thread can hold anything anew."""
     phil.acquire()
-    for holdings in _holdings.values():
-        holdings.has_forked = True
-        holdings.unknown_to_children.clear()
-    with suppress(Exception):  # The file's next call raises it.
-        call(None, settle_every_file, forgetting=True)
+    for store, holdings in list(_holdings.items()):
+        if store.file.mode != "r" and not store.file.inherited:
+            with suppress(Exception):  # The file's next call raises it.
+                call(None, holdings.lend)
 
 
 def _in_the_child() -> None:

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 
 import numpy as np
 from h5py import h5d
 
 from .._bridge import chunks as hdf5_chunks
 from .._bridge import collector
-from .._bridge.guard import call
+from .._bridge.guard import call, phil
 from .._bridge.types import Array, DatasetId, PropertyList, Shape
 from .._store.readahead import ExpectedChunks
 from .._store.store import Store
 from .chunked import Chunked
 from .contiguous import Contiguous
-from .convert import StoredType
-from .cut import Index, cut, parts
+from .convert import StoredType, stored_type
+from .cut import cut, parts
 from .hold import holdings_of
 from .normalise import Points, Selection, size_of
 
@@ -35,13 +36,11 @@ class Pipeline:
         return _FREE
 
     def read(self, selection: Selection, out: Array) -> bool:
-        stored, out = self.stored, out.reshape(selection.counts)
+        stored = self.stored
         is_direct = stored.is_bytes_of(out.dtype)
         if not (is_direct or stored.converts(out.dtype) or stored.has_fields(out.dtype)):
             return False
-        for part, taken in self._parts(selection, out, is_direct):
-            target = out[taken]
-            cells = target.view(stored.cell) if is_direct else np.empty(part.counts, stored.cell)
+        for part, target, cells in self._parts(selection, out, is_direct):
             if not self.layout.read(self.dataset, part, cells):
                 return False
             if not is_direct:
@@ -50,44 +49,58 @@ class Pipeline:
 
     def write(self, selection: Selection, array: Array, writer: Writer | None = None) -> bool:
         """A `writer` takes the cells in the layout's place."""
-        stored, array = self.stored, array.reshape(selection.counts)
+        stored, writer = self.stored, writer or partial(self.layout.write, self.dataset)
         is_direct = stored.is_bytes_of(array.dtype)
         if not (is_direct or stored.converts(array.dtype)):
             return False
-        for part, taken in self._parts(selection, array, is_direct):
-            cells = array[taken].view(stored.cell) if is_direct else stored.to_cells(array[taken])
-            if not (
-                writer(part, cells) if writer else self.layout.write(self.dataset, part, cells)
-            ):
+        for part, source, cells in self._parts(selection, array, is_direct):
+            if not is_direct:
+                stored.to_cells(source, cells)
+            if not writer(part, cells):
                 return False
         return True
 
     def write_field(self, selection: Selection, name: str, array: Array) -> bool:
         """For a dataset that nobody else writes: the other fields are read, and written back."""
-        stored, array = self.stored, array.reshape(selection.counts)
-        if stored.dtype is None or not stored.has_fields(np.dtype([(name, array.dtype)])):
+        dtype = self.stored.dtype
+        if dtype is None or not self.stored.has_fields(np.dtype([(name, array.dtype)])):
             return False
-        for part, taken in self._parts(selection, array, False):
-            cells = np.empty(part.counts, stored.cell)
+        for part, source, cells in self._parts(selection, array, False):
             if not self.layout.read(self.dataset, part, cells):
                 return False
-            cells.view(stored.dtype)[name] = array[taken]
+            cells.view(dtype)[name] = source
             if not self.layout.write(self.dataset, part, cells):
                 return False
         return True
 
     def _parts(
         self, selection: Selection, array: Array, is_direct: bool
-    ) -> Iterator[tuple[Selection, Index]] | list[tuple[Selection, Index]]:
-        """A copy, or an address for each element, takes memory. So such a call goes in parts."""
-        most = self.store.settings.part_bytes // max(array.itemsize, self.stored.cell.itemsize)
+    ) -> Iterator[tuple[Selection, Array, Array]]:
+        """Parts of a call, each with its values and with its cells, which may be the same memory.
+
+        A copy, or an address for each element, takes memory. So such a call has several parts.
+        """
+        array, cell, layout = array.reshape(selection.counts), self.stored.cell, self.layout
+        if is_direct and selection.is_regular:
+            yield selection, array, array.view(cell)
+            return
+        settings, room = self.store.settings, np.empty(0, cell)
+        # Threads need long parts. Without them, what stays in the processor's cache is quickest.
+        is_long = is_direct or (isinstance(layout, Chunked) and layout.stream.chain)
+        most = settings.part_bytes if is_long else settings.request_bytes // 4
         if not selection.is_regular and self._lists_each_element(selection):
-            most //= 8
-        elif is_direct and (selection.is_regular or array.flags.c_contiguous):
-            most = array.size
-        if array.size <= most:
-            return [(selection, (...,))]
-        return parts(selection, self.layout.chunks, max(1, most))
+            most = min(most // cell.itemsize, settings.part_bytes // 64) * cell.itemsize
+        elif is_direct and array.flags.c_contiguous:
+            most = array.nbytes
+        for part, taken in parts(selection, layout.chunks, max(1, most // cell.itemsize)):
+            values = array[taken]
+            if not is_direct and room.size < values.size:
+                room = np.empty(values.size, cell)
+            yield (
+                part,
+                values,
+                values.view(cell) if is_direct else room[: values.size].reshape(values.shape),
+            )
 
     def _lists_each_element(self, selection: Selection) -> bool:
         if isinstance(selection, Points):
@@ -160,20 +173,20 @@ class ChunkedPipeline(Pipeline):
         return ExpectedChunks(self.store.file, list(places), self.store.request_bytes)
 
     def __del__(self) -> None:
-        with suppress(Exception):  # The file's next call raises it.
-            call(None, self._let_go)
-
-    def _let_go(self) -> None:
-        self.layout.handles -= 1
-        if not self.layout.handles and self._holdings.datasets.get(self._address) is self.layout:
-            self._holdings.let_go(self._address)
+        layout, holdings = self.layout, self._holdings
+        with phil, suppress(Exception):  # The file's next call raises it.
+            layout.handles -= 1
+            if not layout.handles and holdings.datasets.get(self._address) is layout:
+                if self.store.file.mode == "r" or not layout.tiles:
+                    holdings.let_go(self._address)
+                else:
+                    call(None, holdings.let_go, self._address)
 
 
 def pipeline_of(
     store: Store,
     dataset: DatasetId,
     address: int,
-    stored: StoredType,
     created: Callable[[], PropertyList],
     *,
     has_own_cache: bool = False,
@@ -182,6 +195,7 @@ def pipeline_of(
     holdings = holdings_of(store)
     if isinstance(layout := holdings.datasets.get(address), Chunked):
         return ChunkedPipeline(dataset, layout, address)
+    stored = stored_type(dataset.get_type())
     if stored.has_objects or (shape := dataset.shape) is None:
         return None
     if (contiguous := Contiguous(store, stored, shape)).has_space(dataset):
@@ -195,6 +209,8 @@ def pipeline_of(
     is_chosen = has_own_cache or room != store.default_cache_bytes
     layout = Chunked(store, address, stored, properties, room if is_chosen else None)
     holdings.datasets[address] = layout
+    if store.file.mode != "r":
+        layout.begin(dataset)
     return ChunkedPipeline(dataset, layout, address)
 
 

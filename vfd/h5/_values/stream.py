@@ -21,15 +21,15 @@ from .._bridge.guard import stepping_out
 from .._bridge.types import Array, Bytes, Corner, DatasetId, PropertyList, Shape
 from .._store.store import Store
 from .convert import StoredType
-from .cut import Cut, Index, Patch
+from .cut import Cut, Index, Patch, is_regular
 from .deliver import Directory, fetch, fetch_packed, move_in_place, send
 from .encode import Chain, Encoded, damaged
-from .hold import Change
+from .hold import Change, Tile
 from .threads import in_order, thread_count
 
 T = TypeVar("T")
-# A chunk, and its changes in their order.
-Draft = tuple[Corner, Sequence[Change]]
+# A chunk, with all of its cells or else with its changes in their order.
+Draft = tuple[Corner, Array | Sequence[Change]]
 # A chunk, an index into it, and the array and the index that those elements are read to.
 _Wanted = tuple[Corner, Index, Array, Index]
 
@@ -96,8 +96,9 @@ class Stream:
         in_place = is_scant or (self._store.may_meet and 2 * share < self.chunk_size)
         self._read([(corner, where, out, taken) for corner, where, taken in cuts], in_place)
 
-    def load(self, chunks: Iterable[tuple[Corner, Array]]) -> None:
-        self._read([(corner, self.whole, chunk, (...,)) for corner, chunk in chunks], False)
+    def load(self, tiles: Iterable[Tile]) -> None:
+        chunks = ((tile.cells, *each) for tile in tiles for each in tile.chunks.items())
+        self._read([(corner, self.whole, cells, index) for cells, corner, index in chunks], False)
 
     def _read(self, wanted: list[_Wanted], in_place: bool) -> None:
         places, found = self.directory.locate(self.dataset, [each[0] for each in wanted]), []
@@ -113,6 +114,8 @@ class Stream:
                     pass
             elif any(place[1] != self.chunk_bytes for place, _ in found):
                 raise damaged("it has no filter, and not its full size either")
+            elif found and not in_place and self._read_straight(found):
+                pass
             elif in_place or self.reads_in_place:
                 self._read_in_place(found)
             elif found:
@@ -142,6 +145,23 @@ class Stream:
         if (size := max(place[1] for place in places)) > 2 * self.chunk_bytes + 4096:
             raise damaged(f"its {self.chunk_bytes} bytes are said to take {size}")
         return list(map(Encoded, [place[2] for place in places], fetch_packed(self._store, places)))
+
+    def _read_straight(self, found: list[tuple[Place, _Wanted]]) -> bool:
+        """Chunks that are whole rows of the result need no copy. False for any others."""
+        out, rest = found[0][1][2], self.whole[1:]
+        if out.shape[1:] != self.chunks[1:] or not out.flags.c_contiguous:
+            return False
+        row, addrs, sizes, offsets = self.chunk_bytes // self.chunks[0], [], [], []
+        for place, (_, where, target, taken) in found:
+            if not (
+                target is out and is_regular(where) and where[0].step == 1 and where[1:] == rest
+            ):
+                return False
+            addrs.append(place[0] + where[0].start * row)
+            sizes.append((where[0].stop - where[0].start) * row)
+            offsets.append(taken[0].start * row)
+        fetch(self._store, addrs, sizes, offsets, out.reshape(-1).view(np.uint8))
+        return True
 
     def _read_unfiltered(self, found: list[tuple[Place, _Wanted]]) -> None:
         """Of each chunk, only the rows from the first that is wanted to the last are fetched.
@@ -179,6 +199,11 @@ class Stream:
         if not drafts:
             return
         self._store.ways["streamed"] += 1
+        corner, only = drafts[0]
+        if len(drafts) == 1 and isinstance(only, np.ndarray) and not self.chain:
+            (addr,) = self.directory.place(self.dataset, [corner], self.chunk_bytes)
+            self._store.write_own(addr, np.ascontiguousarray(only).reshape(-1).view(np.uint8))
+            return
         for corners, masks, sizes, data in self.encoded(drafts):
             if self.chain:
                 addrs, _ = self.directory.replace(self.dataset, corners, sizes, masks)
@@ -201,16 +226,18 @@ class Stream:
             corners = [corner for corner, _ in some]
             if not self.chain:
                 for (corner, changes), chunk in zip(some, room, strict=False):
-                    self._build(corner, changes, bases.get(corner), chunk)
+                    if type(changes) is np.ndarray:
+                        chunk[...] = changes
+                    else:
+                        self._build(corner, changes, bases.get(corner), chunk)
                 data = room[: len(some)].reshape(-1).view(np.uint8)
                 return corners, [0] * len(some), [self.chunk_bytes] * len(some), data
             masks, parts = [], []
             for corner, changes in some:
-                encoded = changes[-1]
+                encoded = None if isinstance(changes, np.ndarray) else changes[-1]
                 if not isinstance(encoded, Encoded):
-                    encoded = self.chain.encode(
-                        self._build(corner, changes, bases.get(corner), room[0])
-                    )
+                    chunk = self._build(corner, changes, bases.get(corner), room[0])
+                    encoded = self.chain.encode(chunk)
                 masks.append(encoded.mask)
                 part = np.frombuffer(encoded.data, np.uint8)
                 parts.append(part.copy() if np.may_share_memory(part, room) else part)
@@ -227,17 +254,18 @@ class Stream:
 
     def _bases(self, drafts: Sequence[Draft]) -> dict[Corner, Encoded | Array]:
         """What the file has of the chunks that are changed only in part."""
-        corners = [corner for corner, changes in drafts if not self._is_whole(corner, changes)]
+        corners = [
+            corner
+            for corner, changes in drafts
+            if type(changes) is not np.ndarray and not self._is_whole(corner, changes)
+        ]
         places = self.directory.locate(self.dataset, corners) if corners else []
         found = {corner: place for corner, place in zip(corners, places, strict=True) if place}
         if not self.chain.decodes:
             return {corner: self._read_by_hdf5(corner) for corner in found}
         return dict(zip(found, self._fetched([*found.values()]), strict=True)) if found else {}
 
-    def _is_whole(self, corner: Corner, changes: Sequence[Change]) -> bool:
-        first = changes[0] if changes else None
-        if isinstance(first, Patch) and first.covers(self.chunks):
-            return True
+    def _is_whole(self, corner: Corner, changes: Iterable[Change]) -> bool:
         inside = self.inside(corner, self.shape)
         return any(isinstance(change, Encoded) or change.covers(inside) for change in changes)
 
@@ -250,9 +278,15 @@ class Stream:
         return chunk
 
     def _build(
-        self, corner: Corner, changes: Sequence[Change], base: Encoded | Array | None, chunk: Array
+        self,
+        corner: Corner,
+        changes: Array | Sequence[Change],
+        base: Encoded | Array | None,
+        chunk: Array,
     ) -> Array:
         """With codecs, this may run on any thread."""
+        if isinstance(changes, np.ndarray):
+            base, changes = changes, ()
         first = changes[0] if changes else None
         if base is None and not (isinstance(first, Patch) and first.covers(self.chunks)):
             base = self.fill
