@@ -83,6 +83,10 @@ class FaultsHandle(vfd.WrapperHandle):
         self._counted = tuple(name.lower() for name in plan.operations)
         self._random = random.Random(f"{plan.seed} {team.rank}")
 
+    @property
+    def serves_forks(self) -> bool:
+        return self.inner.serves_forks
+
     def forward(self, call: vfd.Call) -> Any:
         plan = self._plan
         if plan.short and call.context and call.operation not in ("read", "write"):

@@ -64,6 +64,10 @@ class LogHandle(vfd.WrapperHandle):
         if self._rank == 0 and request.mode in ("w", "x") and self._log.seekable():
             self._log.truncate(0)
 
+    @property
+    def serves_forks(self) -> bool:
+        return self.inner.serves_forks
+
     def forward(self, call: vfd.Call) -> Any:
         line: dict[str, object] = {"rank": self._rank, "operation": call.operation}
         request, context = call.request, call.context

@@ -125,6 +125,10 @@ class SplitterHandle(vfd.WrapperHandle):
         super().__init__(inner)
         self._mirror, self._team = mirror, team
 
+    @property
+    def serves_forks(self) -> bool:
+        return self.inner.serves_forks
+
     def forward(self, call: vfd.Call) -> Any:
         if call.operation == "close":
             try:

@@ -39,6 +39,10 @@ class DirectAccess:
         self._verdicts: dict[int, bool] = {}
         self._looking = threading.Lock()
 
+    def after_fork(self) -> None:
+        self._looking = threading.Lock()
+        self.subfiles.after_fork()
+
     def reaches(self, index: int) -> bool:
         """Whether `subfiles` has this subfile. The answer never changes."""
         if index not in self._verdicts:

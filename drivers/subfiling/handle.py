@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import itertools
+import mmap
 import os
 import zlib
 from collections import deque
@@ -45,6 +46,7 @@ class SubfilingHandle(vfd.Handle):
         self._ledger, self._own, self._owners = opened
         self._geometry = self._ledger.config.geometry
         self._numbers, self._is_inherited = itertools.count(), False
+        self._is_closed = mmap.mmap(-1, 1)  # A byte that forked children see change.
         _handles.add(self)
         self._direct: DirectAccess | None = None
         team = self._team
@@ -66,7 +68,12 @@ class SubfilingHandle(vfd.Handle):
         self._is_inherited = True
         self._own.after_fork()
         if self._direct:
-            self._direct.subfiles.after_fork()
+            self._direct.after_fork()
+
+    def _require_open_set(self) -> None:
+        """A closed set has recorded its sizes and checksums, so a write would damage it."""
+        if self._is_inherited and self._is_closed[0]:
+            raise io.UnsupportedOperation("the process that opened the set has closed it")
 
     # Transfers
 
@@ -79,6 +86,7 @@ class SubfilingHandle(vfd.Handle):
         return len(buffer)
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
+        self._require_open_set()
         index, offset = self._geometry.place(addr)
         if local := self._is_in_one_stripe(addr, len(data)) and self._at_hand(index):
             local.write_one(index, offset, data)
@@ -105,6 +113,7 @@ class SubfilingHandle(vfd.Handle):
         self._transfer("read", request, context)
 
     def write_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
+        self._require_open_set()
         self._transfer("write", request, context)
 
     def _transfer(self, operation: Operation, request: Request, context: vfd.Context) -> None:
@@ -222,6 +231,7 @@ class SubfilingHandle(vfd.Handle):
             self._own.sync_data()
 
     def close(self) -> None:
+        self._is_closed[0] = 1
         with self._cleanup:
             self._team.barrier("subfiling: closing")
             if self._writable:
