@@ -20,7 +20,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
@@ -39,7 +39,8 @@ _locked_descriptors: set[int] = set()
 
 def watch(file: Inheritable) -> None:
     """Have `file.inherit()` called in each child."""
-    _files.add(file)
+    with _at_the_gate:
+        _files.add(file)
 
 
 def keep_from_children(fd: int) -> None:
@@ -87,10 +88,12 @@ class Turn:
 _generation = 1
 
 # A gate is an empty file whose locks tell a parent whether any of its children writes.
-_own_gate: IO[bytes] | None = None
-_ancestors_gates: list[IO[bytes]] = []
+_own_gate: int | None = None
+_ancestors_gates: list[int] = []
 _writes_inherited_files = False
 _rewriting: set[int] = set()
+# Keeps the gate's locks in step with that set. Nothing waits for anything while it holds this.
+_at_the_gate = thread_lock()
 
 
 def before_writing_an_inherited_file() -> None:
@@ -106,13 +109,16 @@ def before_writing_an_inherited_file() -> None:
 def as_sole_writer(handle: object) -> Iterator[bool]:
     """Yields whether no parent or child writes beside this process until the block ends."""
     byte = id(handle)
-    _rewriting.add(byte)
     try:
-        yield not _writes_inherited_files and _shut_the_gate(byte)
+        with _at_the_gate:
+            _rewriting.add(byte)
+            is_sole = not _writes_inherited_files and _shut_the_gate(byte)
+        yield is_sole
     finally:
-        _rewriting.discard(byte)
-        if _own_gate is not None:
-            fcntl.lockf(_own_gate, fcntl.LOCK_UN, 1, byte)
+        with _at_the_gate:
+            _rewriting.discard(byte)
+            if _own_gate is not None:
+                fcntl.lockf(_own_gate, fcntl.LOCK_UN, 1, byte)
 
 
 def _shut_the_gate(byte: int) -> bool:
@@ -126,10 +132,12 @@ def _shut_the_gate(byte: int) -> bool:
 
 def _before_fork() -> None:
     global _own_gate
-    if _own_gate is None and any(file.lets_children_write for file in list(_files)):
-        _own_gate = tempfile.TemporaryFile()  # noqa: SIM115
-        for byte in list(_rewriting):
-            _shut_the_gate(byte)
+    with _at_the_gate:
+        if _own_gate is None and any(file.lets_children_write for file in _files):
+            with tempfile.TemporaryFile() as gate:
+                _own_gate = os.dup(gate.fileno())
+            for byte in _rewriting:
+                _shut_the_gate(byte)
 
 
 def _in_the_child() -> None:

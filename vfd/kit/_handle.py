@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, wraps
 from typing import Any, Self
@@ -146,15 +147,18 @@ class SievedHandle(Handle):
         self.__transfer(request, context, reading=False)
 
     def __transfer(self, request: Request, context: Context, *, reading: bool) -> None:
-        team, tuning = self.__setup.team, self.__setup.tuning
-        method = "alone"
-        if context.transfer is Transfer.COLLECTIVE and team.size > 1:
-            method = _collective_method(self.__setup, request, reading)
-        if method == "exchange":
-            move = partial(self.__sieve, context=context, reading=reading, sole_writer=True)
-            exchange(team, request, move, reading=reading, tuning=tuning)
-        elif method == "alone" or not self.merge(request, context, reading=reading):
+        setup, team = self.__setup, self.__setup.team
+        if context.transfer is not Transfer.COLLECTIVE or team.size == 1:
             self.__sieve(request, context, reading=reading, sole_writer=team.size == 1)
+            return
+        # An aggregator's gaps may be those that another rank's child is writing.
+        with nullcontext(True) if reading else fork.as_sole_writer(context) as is_sole:
+            method, all_sole = _collective_method(setup, request, reading, is_sole)
+            if method == "exchange":
+                move = partial(self.__sieve, context=context, reading=reading, sole_writer=all_sole)
+                exchange(team, request, move, reading=reading, tuning=setup.tuning)
+            elif method == "alone" or not self.merge(request, context, reading=reading):
+                self.__sieve(request, context, reading=reading, sole_writer=False)
 
     def __sieve(
         self, request: Request, context: Context, *, reading: bool, sole_writer: bool
@@ -180,8 +184,10 @@ class SievedHandle(Handle):
             move(partial(Sieve.write, rewrite_gaps=gaps))
 
 
-def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:
-    """Collective: "exchange", "merge" or "alone", by the requests of all ranks."""
+def _collective_method(
+    setup: _Setup, request: Request, reading: bool, is_sole: bool
+) -> tuple[str, bool]:
+    """Collective: "exchange", "merge" or "alone", and whether `is_sole` holds on all ranks."""
     team, tuning = setup.team, setup.tuning
     count, nbytes = totals(request)
     start, stop = bounds(request) if request else (0, 0)
@@ -190,16 +196,19 @@ def _collective_method(setup: _Setup, request: Request, reading: bool) -> str:
     best_alone = nbytes >= count * tuning.max_local_piece and setup.is_local
     is_fine = tuning.is_fine(request) and not (best_alone and reading)
     enough = count * team.size >= tuning.min_pieces_to_merge and not best_alone
-    fine, spread, slightly_spread, mergeable, highest_host, minus_lowest_host = team.largest(
-        "choosing a method",
-        is_fine,
-        is_fine and stop - start >= tuning.min_read_spread * nbytes,
-        is_fine and stop - start >= _SPREAD_ACROSS_HOSTS * nbytes,
-        enough and nbytes < count * tuning.max_merged_piece,
-        _HOST,
-        -_HOST,
+    shared, fine, spread, slightly_spread, mergeable, highest_host, minus_lowest_host = (
+        team.largest(
+            "choosing a method",
+            not is_sole,
+            is_fine,
+            is_fine and stop - start >= tuning.min_read_spread * nbytes,
+            is_fine and stop - start >= _SPREAD_ACROSS_HOSTS * nbytes,
+            enough and nbytes < count * tuning.max_merged_piece,
+            _HOST,
+            -_HOST,
+        )
     )
     if not fine:
-        return "merge" if mergeable else "alone"
+        return "merge" if mergeable else "alone", not shared
     wasteful = spread or (slightly_spread and highest_host != -minus_lowest_host)
-    return "exchange" if wasteful or not reading else "alone"
+    return "exchange" if wasteful or not reading else "alone", not shared
