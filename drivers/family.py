@@ -201,6 +201,10 @@ class FamilyHandle(vfd.kit.SievedHandle):
         self._refresh()
         return (self._count - 1) * self._size + os.fstat(self._fd(self._count - 1)).st_size
 
+    def content_tag(self) -> str | None:
+        """A writer that is still at work may have left the first member's stamp as it was."""
+        return str(max(os.stat(self._names[index]).st_mtime_ns for index in range(self._count)))
+
     def truncate(self, size: int) -> None:
         self._refresh()
         last = max(0, size - 1) // self._size

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import secrets
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -22,6 +23,7 @@ class _Image:
     pages: dict[int, bytearray] = field(default_factory=dict)
     size: int = 0
     writers: int = 0
+    tag: str | None = None  # A name for these contents, once a reader has asked for one.
 
 
 _images: dict[str, _Image] = {}
@@ -120,8 +122,12 @@ class MemoryHandle(vfd.kit.SievedHandle):
         if number not in self.image.pages:
             self.image.pages[number] = bytearray(_PAGE)
         memoryview(self.image.pages[number])[offset : offset + count] = data[:count]
-        self.image.size = max(self.image.size, addr + count)
+        self.image.size, self.image.tag = max(self.image.size, addr + count), None
         return count
+
+    def content_tag(self) -> str | None:
+        tag = self.image.tag = self.image.tag or secrets.token_hex(8)
+        return tag
 
     def size(self) -> int:
         return self.image.size
@@ -131,7 +137,7 @@ class MemoryHandle(vfd.kit.SievedHandle):
         self.image.pages = {n: page for n, page in self.image.pages.items() if n <= last}
         if last in self.image.pages:
             self.image.pages[last][offset:] = _ZEROS[offset:]
-        self.image.size = size
+        self.image.size, self.image.tag = size, None
 
     def close(self) -> None:
         self.image.writers -= self._writes
@@ -145,6 +151,9 @@ class BackedHandle(MemoryHandle):
         super().__init__(request, tuning, _Image(size=self._disk.size()))
         self._kept = self.image.size  # How much of the file on disk is still part of this one.
         self._dirty: set[int] = set()
+
+    def content_tag(self) -> str | None:
+        return None  # The file on disk has a stamp.
 
     def _load(self, number: int, context: vfd.Context) -> None:
         if number not in self.image.pages and (count := self._kept - number * _PAGE) > 0:
