@@ -80,6 +80,8 @@ class FamilyDriver(vfd.Driver):
 
     def check(self, request: vfd.OpenRequest) -> None:
         names = _Names.of(request.path)
+        if request.mode == "w":
+            posix.require_writable(names[0])
         present = [] if request.mode == "w" else names.present()
         if present and request.mode == "x":
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), names[present[0]])
@@ -88,10 +90,10 @@ class FamilyDriver(vfd.Driver):
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         names = _Names.of(os.path.join(os.getcwd(), request.path))
-        posix.open_file(names[0], request.mode).close()
-        if request.mode in ("w", "x"):
-            for index in names.present()[:0:-1]:
+        if request.mode == "w":  # The first member goes last, since the folder may refuse this.
+            for index in filter(None, reversed(names.present())):
                 os.unlink(names[index])
+        posix.open_file(names[0], request.mode).close()
         return FamilyHandle(request, self.tuning, names, *self._measured(names))
 
     def _measured(self, names: _Names) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import vfd
 import vfd.kit
 
-from .posix import is_part_of
+from .posix import is_part_of, require_writable
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LogDriver(vfd.Wrapper):
         log = self._log_of(request.path)
         if request.team.rank == 0 and is_part_of(log, self, request.path):
             raise vfd.OptionError(f"log_path={self.log_path!r} is the file itself, or part of it")
-        os.stat(os.path.dirname(log) or ".")
+        require_writable(log)
 
     def wrap(self, inner: vfd.Handle, request: vfd.OpenRequest) -> vfd.Handle:
         return LogHandle(inner, self._log_of(request.staged_for or request.path), request)
@@ -61,7 +61,7 @@ class LogHandle(vfd.WrapperHandle):
         super().__init__(inner)
         self._rank = request.team.rank
         self._log = open(path, "ab", buffering=0)  # noqa: SIM115
-        if self._rank == 0 and request.mode in ("w", "x") and self._log.seekable():
+        if self._rank == 0 and request.mode in ("w", "x") and os.path.isfile(path):
             self._log.truncate(0)
 
     @property

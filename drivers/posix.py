@@ -179,6 +179,16 @@ def access(path: str) -> vfd.Access:
     )
 
 
+def require_writable(path: str) -> None:
+    """For `check`: raise as opening or making this file would, before anything is emptied."""
+    folder = os.path.dirname(path) or os.curdir
+    os.stat(folder)
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK, effective_ids=True):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
 def is_part_of(other: str, driver: vfd.Driver, path: str) -> bool:
     """Whether `other` is, under any name, one of the files in which `driver` keeps `path`."""
     if os.path.realpath(other) == os.path.realpath(path):

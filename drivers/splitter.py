@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import vfd
 
-from .posix import is_part_of
+from .posix import is_part_of, require_writable
 
 _BLOCK = 4 << 20
 
@@ -64,7 +64,7 @@ class SplitterDriver(vfd.Wrapper):
         if isinstance(self.mirror_driver, str):
             vfd.get_driver(self.mirror_driver)
         if request.mode != "r" and self.mirror_driver is None:
-            os.stat(os.path.dirname(mirror) or ".")
+            require_writable(mirror)
         if request.mode == "x" and self._has_mirror(request.path):
             raise FileExistsError(errno.EEXIST, "the mirror exists", mirror)
 
