@@ -62,6 +62,11 @@ class Lock:
             copy_permissions(self.path, [self._aside], also=0o600)
         return held
 
+    def take_permissions_of(self, source: str) -> None:
+        """For a temporary. Whoever may clear it after a kill must be able to clear its lock."""
+        aside = [self._aside] if self._aside_fd >= 0 else []
+        copy_permissions(source, [self.path, *aside], also=0o600)
+
     def is_at(self, path: str) -> bool:
         return is_at(self._fd, path)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
 from contextlib import ExitStack, suppress
 
 from vfd._driver import claims
@@ -51,7 +50,7 @@ class Stage:
             raise
         self.locked = self._new.held
         try:
-            copy_permissions(self.target, [self.path], also=stat.S_IRUSR | stat.S_IWUSR)
+            self._new.take_permissions_of(self.target)
         except BaseException:
             self.discard()
             self.release()
