@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar, final
 from zlib import crc32
 
 from vfd._driver.driver import Driver
-from vfd._driver.forwarding import Operation
+from vfd._driver.forwarding import Operation, hears_the_outcome
 from vfd._driver.handle import Context, Handle
 from vfd._errors import AddressError, DamagedError
 from vfd._file.choosing import Journal
@@ -72,7 +72,11 @@ class File:
         team = self._team
         self._independent: dict[MemType, Context] = {}  # Each is made when it is first needed.
         self._commits = type(storage.handle) is JournalWriter
-        if self._commits:
+        # Whether an exit with a failure can still take work back: a journal's, or an upload.
+        self._heeds_the_status = (
+            self.mode != "r" and not self.staged and hears_the_outcome(storage.handle)
+        )
+        if self._heeds_the_status:
             outcome.watch_the_status()
         _exit.register(self._life, self._close_at_exit, uses_mpi=team.comm is not None)
         if team.comm is not None:
@@ -622,7 +626,7 @@ class File:
         commits anything, it warns. Once the program has exited with a failure, it rolls back.
         """
         unfinished = self._has_uncommitted_changes()
-        if self._end_unasked(outcome.failed_exit() if self._commits else None) and unfinished:
+        if self._end_unasked(self._failed_exit()) and unfinished:
             text = f"{self.path!r} was never closed; its changes since flush() were committed"
             warnings.warn(f"{text}, complete or not", RuntimeWarning, stacklevel=1)
 
@@ -664,15 +668,17 @@ class File:
             self.abort()
             text = f"{self.path!r} was never closed, so its changes since flush() are rolled back"
             warnings.warn(text, RuntimeWarning, stacklevel=1)
-        self.close()
+        self._end_unasked(self._failed_exit())
+
+    def _failed_exit(self) -> BaseException | None:
+        return outcome.failed_exit() if self._heeds_the_status else None
 
     def _has_uncommitted_changes(self) -> bool:
         handle = self._life.handle
         return isinstance(handle, JournalWriter) and handle.has_changes and not self.inherited
 
     def _close_at_exit(self) -> None:
-        # Only a journal can take back what a program did before it chose to exit with a failure.
-        error = outcome.failure() if self._commits else outcome.uncaught()
+        error = outcome.failure() if self._heeds_the_status else outcome.uncaught()
         if self._life.closer is not None:
             self._life.closer(error)
         self._end_unasked(error)
@@ -680,11 +686,12 @@ class File:
     def _end_unasked(self, error: BaseException | None) -> bool:
         """Close a file that the program left open. Returns whether it was kept."""
         if error is not None:
-            # Python shows no traceback for an exit.
-            unnoticed = isinstance(error, SystemExit) and self._has_uncommitted_changes()
+            is_ours = not (self.closed or self.inherited)
+            loses_work = self._has_uncommitted_changes() if self._commits else is_ours
             self._life.leave(error, self._finish)
-            if unnoticed:
-                text = f"the program failed, so {self.path!r} is rolled back to its last flush()"
+            if loses_work and isinstance(error, SystemExit):  # Python shows no traceback for it.
+                fate = "rolled back to its last flush()" if self._commits else "not committed"
+                text = f"the program failed, so {self.path!r} is {fate}"
                 warnings.warn(text, RuntimeWarning, stacklevel=1)
             return False
         try:

@@ -105,6 +105,7 @@ class Life:
         self.can_read, self.can_write = usable, usable and self._writable and not self.inherited
         if self.state is State.CLOSED:
             self.lets_children_write, self.last_work, self.closer = False, None, None
+            self.failed_write = None  # Its traceback holds the data that was being written.
             _exit.unregister(self)
 
     @property
