@@ -39,6 +39,8 @@ class LogDriver(vfd.Wrapper):
     def _log_of(self, path: str) -> str:
         if self.log_path:
             return os.path.expanduser(self.log_path)
+        if "://" in path:
+            path = path.partition("?")[0]  # The query may hold credentials.
         # What lives at a URL or in memory may have no folder here to be beside.
         beside = os.path.isdir(os.path.dirname(path) or ".")
         return f"{path if beside else os.path.basename(path)}.log"

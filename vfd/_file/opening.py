@@ -109,7 +109,9 @@ def open(
                 return File(attach(replace(intent, mode="r+"), team))
             intent = replace(intent, mode="x")
         return File(attach(intent, team))
-    except BaseException:
+    except BaseException as error:
+        if isinstance(error, OSError) and isinstance(error.filename, str):
+            error.filename = as_path(error.filename)  # A driver may have derived it from a URL.
         team.free()
         raise
 
