@@ -220,7 +220,7 @@ class SubfilingHandle(vfd.Handle):
             self._direct.before_shrinking(size)
         self._ledger.before_shrinking(size)
         with self._team.step("subfiling: resizing"):
-            self._own.resize(size, shrink=True)
+            self._own.resize(size)
 
     def flush(self, sync: bool) -> None:
         if sync and self._direct:  # A sync on another host does not cover this host's writes.

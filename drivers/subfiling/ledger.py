@@ -158,7 +158,7 @@ class Ledger:
         """Grow every subfile to its share, so that from now on a short one is a damaged one."""
         (size,) = self._team.largest("subfiling: the size", self._own.reach())
         with self._team.step("subfiling: settling"):
-            self._own.resize(size, shrink=False)
+            self._own.grow(size, promised=self.config.size or 0)
             if sync:
                 self._own.sync(tagged=bool(self.config.generations))
         return size

@@ -196,15 +196,24 @@ class Subfiles:
         self._each(lambda index, subfile: found.setdefault(index, subfile.survey()))
         return found
 
-    def resize(self, size: int, *, shrink: bool) -> None:
+    def resize(self, size: int) -> None:
         """Give each subfile its share of a logical size."""
+        self._least = min(self._least, size)
+        self._each(lambda index, subfile: subfile.truncate(self._geometry.share(size, index)))
+
+    def grow(self, size: int, *, promised: int) -> None:
+        """Likewise, but cut nothing, and never put zeros in place of what was `promised`."""
 
         def fit(index: int, subfile: Subfile) -> None:
-            share = self._geometry.share(size, index)
-            if shrink or subfile.size() < share:
+            found = os.fstat(subfile.descriptor())
+            if not found.st_nlink:
+                text = "the subfile was removed while it was being written"
+                raise vfd.DamagedError(errno.ENOENT, text, subfile.path)
+            if found.st_size < self._geometry.share(promised, index):
+                raise damaged("the subfile was cut short while it was open", subfile.path)
+            if found.st_size < (share := self._geometry.share(size, index)):
                 subfile.truncate(share)
 
-        self._least = min(self._least, size)
         self._each(fit)
 
     def sync_data(self) -> None:
