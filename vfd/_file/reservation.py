@@ -15,7 +15,8 @@ from vfd._errors import logged
 from vfd._file.journal.log import discard as discard_log
 from vfd._file.lock import Lock
 from vfd._file.paths import resolved
-from vfd._file.staging import Spared, Stage, clear_remains, share_permissions
+from vfd._file.permissions import copy_permissions
+from vfd._file.staging import Spared, Stage, clear_remains, side_files
 from vfd._ranks.team import Team
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Reservation:
         self._spared: Spared | None = None
         self._is_unsettled = False
         self._local: str | None = None
+        self._old_sides: list[str] = []
         self._sweepers: list[Sweeper] = []
 
     def take(self, path: str, mode: str, *, staged: bool, locking: bool) -> Grant:
@@ -71,6 +73,9 @@ class Reservation:
             discard_log(resolved(local))
         if mode == "w" and not (self._lock and self._lock.created):
             self._make_way(local, locking)
+        if isinstance(driver, Wrapper):
+            with logged(f"listing the files beside {local!r}"):
+                self._old_sides = side_files(driver, local)
         if self._lock is None:
             return Grant(path, mode)
         # Taking the lock has made the file, and has made the check that x asks for.
@@ -103,7 +108,8 @@ class Reservation:
             self._with_sweeping("open: removing the old file", drop_the_old_file)
         if self._local and isinstance(self._driver, Wrapper):
             with logged(f"setting the permissions of the files beside {self._local!r}"):
-                share_permissions(self._driver, self._local)
+                sides = side_files(self._driver, self._local)
+                copy_permissions(self._local, [s for s in sides if s not in self._old_sides])
 
     def publish(self, *, has_data: bool, sync: bool = True, has_new_log: bool = False) -> None:
         """Put the staged file in its place. The lock goes with it."""

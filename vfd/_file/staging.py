@@ -71,7 +71,7 @@ class Stage:
         if not self._new.is_at(self.path):
             raise OSError(errno.ESTALE, "another writer removed the staged file", self.target)
         core = core_of(self._driver) or self._driver
-        files, sides = core.files(self.path), _side_files(self._driver, self.path)
+        files, sides = core.files(self.path), side_files(self._driver, self.path)
         if has_data and files == [self.path] and not os.path.getsize(self.path):
             raise OptionError(
                 f"the {core.name} driver stored nothing in the staged file. If its paths are not "
@@ -152,6 +152,7 @@ class Spared:
             undo.callback(claims.remove, [self._old, new])
             self.lock = Lock(new, "x", wanted=locking)
             undo.callback(self.lock.release)
+            _copy_attributes(target, new)
             copy_permissions(target, [new])
             os.replace(new, target)
             undo.pop_all()
@@ -184,6 +185,14 @@ class Spared:
         return sweepers
 
 
+def _copy_attributes(source: str, file: str) -> None:
+    """The extended ones, which a file that is emptied in place would keep."""
+    with suppress(OSError, AttributeError):  # It has none, or this is not Linux.
+        for name in os.listxattr(source):
+            with suppress(OSError):
+                os.setxattr(file, name, os.getxattr(source, name))
+
+
 def _companions(owners: list[Driver], path: str) -> list[str]:
     others: list[str] = []
     for owner in owners:
@@ -200,12 +209,6 @@ def _rename_side(side: str, old: str, new: str) -> str:
     return renamed
 
 
-def share_permissions(driver: Driver, path: str) -> None:
-    """Give the wrappers' side files the permissions of the file that they go with."""
-    if sides := _side_files(driver, path):
-        copy_permissions(path, sides)
-
-
 def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
     """Remove what a killed staged writer left. Raises if that writer is alive."""
     target, sweepers = resolved(path), []
@@ -220,15 +223,15 @@ def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
     return sweepers
 
 
-def _side_files(driver: Driver, temporary: str) -> list[str]:
+def side_files(driver: Driver, path: str) -> list[str]:
     """The files that the wrappers have named after this one."""
     wrappers = [layer for layer in chain(driver) if isinstance(layer, Wrapper)]
-    found = [file for wrapper in wrappers for file in claims.side_files(wrapper, temporary)]
-    return [file for file in found if os.path.basename(temporary) in os.path.basename(file)]
+    found = [file for wrapper in wrappers for file in claims.side_files(wrapper, path)]
+    return [file for file in found if os.path.basename(path) in os.path.basename(file)]
 
 
 def _remove(remains: str, target: str, driver: Driver) -> list[Sweeper]:
-    sides, sweepers = _side_files(driver, remains), []
+    sides, sweepers = side_files(driver, remains), []
     if not _same_file(remains, target) and not os.path.islink(remains):
         sweepers = claims.clear(remains, driver)
     claims.remove([remains, *sides])
