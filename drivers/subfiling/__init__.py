@@ -99,7 +99,8 @@ class SubfilingDriver(Settings):
             home = os.path.dirname(request.path) or os.curdir
             for folder in (settings.subfile_dir or home, settings.config_dir or home):
                 if os.path.isdir(folder) and not os.access(folder, os.W_OK, effective_ids=True):
-                    raise PermissionError(errno.EACCES, "a set cannot be made here", folder)
+                    text = f"{os.strerror(errno.EACCES)}: a set cannot be made here"
+                    raise PermissionError(errno.EACCES, text, folder)
 
     def open(self, request: vfd.OpenRequest) -> vfd.Handle:
         team, settings = request.team, self.with_variables(writing=request.mode != "r")
