@@ -42,14 +42,16 @@ def prepare(fill):
     COMM.Barrier()
 
 
-def _contest(name, run, reset, check, stored=None):
-    contenders = {who: partial(run, opener) for who, opener in OPENERS.items()}
+def _contest(name, run, reset, check, stored=None, *, turns=15, only=None):
+    contenders = {
+        who: partial(run, opener) for who, opener in OPENERS.items() if only in (None, who)
+    }
     # On several ranks there are several launches, so each takes fewer turns.
-    contest(titled(name), contenders, reset, check, COMM, 15 if COMM.size == 1 else 5, stored)
+    contest(titled(name), contenders, reset, check, COMM, turns if COMM.size == 1 else 5, stored)
     remove()
 
 
-def writing(name, write, right, *, mode="w", reset=remove):
+def writing(name, write, right, *, mode="w", reset=remove, **how):
     """`write(file)` is timed with opening and closing. `right(file)` gets a stock h5py file."""
 
     def run(opener):
@@ -60,16 +62,23 @@ def writing(name, write, right, *, mode="w", reset=remove):
         with h5py.File(PATH, locking=False) as file:
             return COMM.rank > 0 or right(file)
 
-    _contest(f"{name}, write", run, reset, check, lambda: PATH.stat().st_size)
+    _contest(f"{name}, write", run, reset, check, lambda: PATH.stat().st_size, **how)
 
 
-def reading(name, fill, read, right):
-    """`read(file)` is timed with opening and closing. `right` gets what it returns."""
+def reading(name, fill, read, right, *, mode="r", spoil=lambda: None, **how):
+    """`read(file)` is timed with opening and closing. `right` gets what it returns.
+
+    If `read` fills an array that exists, `spoil` must wipe that.
+    """
     found = []
 
+    def reset():
+        found.clear()
+        spoil()
+
     def run(opener):
-        with opener("r") as file:
+        with opener(mode) as file:
             found.append(read(file))
 
     prepare(fill)
-    _contest(f"{name}, read", run, found.clear, lambda: right(found[0]))
+    _contest(f"{name}, read", run, reset, lambda: right(found[0]), **how)

@@ -1,21 +1,17 @@
 """The results as Markdown."""
 
-import os
-import platform
-import re
-import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import environments
-import h5py
 import targets
-from results import by_way, number, works
+from results import WAYS, by_way, number, works
 
 METHOD = """\
 ## Method
 
-`make bench` prints these tables, and `ARGS=--write` replaces this page and the plot in `docs/`.
+`make bench` prints these tables, and `ARGS=--write` replaces this page, the plot in `docs/` and the
+README's table. Each suite's results are saved under `build/`, so `ARGS="--suite access --write"`
+measures one suite anew and keeps the others, and `ARGS="--saved --write"` measures nothing.
 `ARGS="'REGEX' --quick"` runs some workloads: the regex is searched in names such as
 `2 ranks, gzip array, write`. `--suite` saves the launches that have none of them, and
 `ARGS="--dir FOLDER"` puts the files on a file system of your choice.
@@ -41,6 +37,11 @@ it includes the result.
 - **Everyday arrays** are 3600 x 3600 `float32`, a smooth field with noise. The gzip array has level
   4, shuffle, and chunks of 360 x 360. Rows of a plain array, small datasets and slices are moved
   independently, and the rest in collective blocks. Each small dataset has an attribute.
+- **The `access` suite** takes up to 5 turns, on 3000 rows of the everyday array, with h5py's
+  default cache. Its `chunks` and `gzip` layouts have 20 whole rows in a chunk. A URL is a server on
+  loopback that takes 20 ms for each request, and h5py reads it through fsspec. A poll is a refresh
+  and a read of the newest row, and h5py's uses SWMR. Scratch memory is the peak less the result,
+  and its bound is 64 MiB and a cache of 32.
 - **Other sizes** are 128 MiB files, and 4096 x 4096 `float64` arrays. Each piece of a vector has an
   equal gap after it.
 
@@ -54,7 +55,7 @@ def _pair(values):
     return " / ".join("-" if value is None else number(value) for value in values)
 
 
-def _table(head, rows):
+def table(head, rows):
     lines = [head, ["---"] * len(head), *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
@@ -81,23 +82,29 @@ def _work_rows(results):
             yield "" if place else work, who, _pair(times), peaks, f"{size:.2f}" if size else ""
 
 
+def _figure_rows(results):
+    for what, contenders in results.items():
+        for place, (who, line) in enumerate(() if what.endswith(WAYS) else contenders.items()):
+            yield "" if place else what, who, number(line["value"])
+
+
 def tables(results):
     parts = []
     for title, section in targets.SECTIONS.items():
         if rows := list(_target_rows(section(results))):
-            parts += [f"## {title}", _table(["target", "read / write", "bound", "met"], rows)]
+            parts += [f"## {title}", table(["target", "read / write", "bound", "met"], rows)]
     head = ["work", "who", "ms, read / write", "peak MiB, read / write", "file MiB"]
-    return "\n\n".join([*parts, "## All workloads", _table(head, _work_rows(results))])
+    parts += ["## All workloads", table(head, _work_rows(results))]
+    if rows := list(_figure_rows(results)):
+        parts += ["## Other figures", table(["figure", "who", "value"], rows)]
+    return "\n\n".join(parts)
 
 
-def page(results, turns):
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    is_shared = Path(sys.base_prefix).samefile(environments.parallel_h5py())
-    machine = (
-        f"Measured on {len(os.sched_getaffinity(0))} cores "
-        f"({model[1] if model else platform.machine()}), with Python {platform.python_version()}, "
-        f"numpy {version('numpy')}, h5py {h5py.__version__} and HDF5 {h5py.version.hdf5_version}.\n"
+def page(results, machine, python, turns):
+    is_shared = Path(python).resolve() == environments.parallel_h5py().resolve()
+    setting = (
+        f"Measured on {machine}.\n"
         f"Parallel h5py ran on {'the same' if is_shared else 'another'} build of Python."
     )
-    parts = ["# Benchmark results", machine, tables(results), METHOD.format(turns=turns)]
+    parts = ["# Benchmark results", setting, tables(results), METHOD.format(turns=turns)]
     return "\n\n".join(parts)

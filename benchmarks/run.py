@@ -2,6 +2,7 @@
 
 Parallel h5py and ADIOS2 are installed under build/ with micromamba when they are first needed.
 VFD_PARALLEL_H5PY and VFD_ADIOS2 may name environments that have them already.
+The results are saved under build/, unless the run has --quick or --dir.
 """
 
 import argparse
@@ -17,22 +18,30 @@ from pathlib import Path
 
 import chart
 import environments
+import readme
 import report
+import saved
 
 from vfd.testing._launch import command
 
 HERE = Path(__file__).resolve().parent
 # How often vfd and parallel h5py are launched side by side.
 ROUNDS = 3
-# Each with its script and its ranks.
+# For each launch, in seconds. Both MPICH's launcher and Open MPI's read this variable.
+TIME_LIMIT = {"MPIEXEC_TIMEOUT": "1800"}
+ACCESS = ["rows.py", "picks.py", "filtered.py", "tenfold.py", "url.py", "threads.py", "viewers.py"]
+# Each with its scripts and their ranks.
 SUITES = {
-    "everyday1": ("everyday.py", None),
-    "everyday2": ("everyday.py", 2),
-    "growth": ("growth.py", 2),
-    "serial": ("serial.py", None),
-    "parallel": ("parallel.py", 2),
-    "hdf5": ("parallel_hdf5.py", 2),
+    "everyday1": [("everyday.py", None)],
+    "everyday2": [("everyday.py", 2)],
+    "access": [*((script, None) for script in ACCESS), ("rows.py", 2)],
+    "growth": [("growth.py", 2)],
+    "serial": [("serial.py", None)],
+    "parallel": [("parallel.py", 2)],
+    "hdf5": [("parallel_hdf5.py", 2)],
 }
+# On ranks, parallel h5py runs these too.
+SHARED = ("everyday.py", "rows.py", "parallel_hdf5.py")
 
 
 class Session:
@@ -47,7 +56,7 @@ class Session:
             launcher = [prefix / "bin/mpiexec", "-n", str(ranks)] if ranks else []
             launch = [*launcher, prefix / "bin/python", HERE / script]
         with subprocess.Popen(
-            [*launch, folder, *self.arguments], stdout=subprocess.PIPE
+            [*launch, folder, *self.arguments], stdout=subprocess.PIPE, env=TIME_LIMIT | os.environ
         ) as process:
             try:
                 yield from map(json.loads, process.stdout)
@@ -91,16 +100,36 @@ class Session:
                         pass
 
 
-def measure(session, suite, rounds, adios2):
-    script, ranks = SUITES[suite]
+def measure(session, script, ranks, rounds, adios2):
     known = len(session.results)
-    if suite in ("everyday2", "hdf5"):
+    if ranks and script in SHARED:
         for _ in range(rounds):
             session.alternate(script)
     else:
         session.launch(script, ranks)
     if len(session.results) > known and adios2 and script == "everyday.py":
         session.launch("everyday_adios2.py", ranks, environments.adios2())
+
+
+def run_suites(given):
+    results, rounds = {}, 1 if given.quick else min(ROUNDS, given.turns)
+    with tempfile.TemporaryDirectory(dir=given.dir) as folder:
+        for suite in given.suite or SUITES:
+            session = Session(folder, given.only, given.turns)
+            for script, ranks in SUITES[suite]:
+                measure(session, script, ranks, rounds, not given.quick)
+            if session.results and (given.write or not (given.quick or given.dir)):
+                saved.keep(suite, session.results, given.turns, whole=not given.only)
+            results |= session.results
+    return results
+
+
+def write_pages():
+    results, setting = saved.load(SUITES)
+    front = HERE.parent / "README.md"
+    front.write_text(readme.with_table(front.read_text(), results))
+    (HERE / "RESULTS.md").write_text(report.page(results, **setting))
+    (HERE.parent / "docs" / "performance.svg").write_text(chart.svg(results))
 
 
 def main():
@@ -111,30 +140,31 @@ def main():
     parser.add_argument("--turns", type=int, default=15, help="the most for each contender")
     parser.add_argument("--quick", action="store_true", help="launch each once, without ADIOS2")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    parser.add_argument("--saved", action="store_true", help="use the saved results, and run none")
     parser.add_argument(
-        "--write", action="store_true", help="replace RESULTS.md and the docs' plot"
+        "--write",
+        action="store_true",
+        help="then remake RESULTS.md, the plot and the README's table from all saved results",
     )
     given = parser.parse_args()
-    if given.write and (given.only or given.suite or given.quick):
-        parser.error("--write needs a whole run: leave out the regex, --suite and --quick")
+    if given.write and given.quick:
+        parser.error("--write needs full turns and all peers: leave out --quick")
+    if given.saved and given.only:
+        parser.error("--saved shows whole suites: leave out the regex")
     if given.turns < 1:
         parser.error("--turns must be at least 1")
     try:
         re.compile(given.only)
     except re.error as error:
         parser.error(f"{given.only!r} is not a regex: {error}")
-    with tempfile.TemporaryDirectory(dir=given.dir) as folder:
-        session = Session(folder, given.only, given.turns)
-        for suite in given.suite or SUITES:
-            measure(session, suite, 1 if given.quick else min(ROUNDS, given.turns), not given.quick)
-    if not (results := session.results):
+    results = saved.load(given.suite or SUITES)[0] if given.saved else run_suites(given)
+    if not results:
         sys.exit(f"no workload matches {given.only!r}; benchmarks/RESULTS.md has their names")
     print(report.tables(results))
     if given.chart:
         given.chart.write_text(chart.svg(results))
     if given.write:
-        (HERE / "RESULTS.md").write_text(report.page(results, given.turns))
-        (HERE.parent / "docs" / "performance.svg").write_text(chart.svg(results))
+        write_pages()
 
 
 main()

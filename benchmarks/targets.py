@@ -1,6 +1,6 @@
 """The targets. Each is given as (what, the figures, the bound, whether that is a floor)."""
 
-from results import by_way, ratios
+from results import by_way, figure, ratios
 
 REOPEN, UNSEEN = "reopen 600 datasets and add one", "open 600 unseen datasets and add one"
 # work: how many times as fast as stock h5py in one process, and as parallel h5py on two ranks
@@ -32,6 +32,37 @@ LARGE_BLOCKS = [
     "of chunks",
     "of gzip chunks",
 ]
+
+# work: how many times as fast as stock h5py
+INDICES = {
+    "rows in order, automatic chunks": 1,
+    **{
+        f"rows {how}, {kind}": 1 for how in ("in order", "at random") for kind in ("chunks", "gzip")
+    },
+    **{
+        f"{index} of 4% of the rows, {kind}": 3
+        for index in ("list", "mask")
+        for kind in ("contiguous", "chunks", "gzip")
+    },
+    "every fifth row, chunks": 3,
+    "every seventh row, gzip": 3,
+    "float64 into gzip float32": 3,
+}
+# The same, to read and to write.
+FILTERS = {
+    "zstd with shuffle": (1.3, 1.5),
+    "Blosc with zstd": (1, 1.5),
+    "gzip with fletcher32": (2, 3),
+}
+# work: at most this many ms for each of the 200, where h5py took that many
+VISITS = {"200 items, each with its own open": (1.1, 0.72), "200 polls beside a writer": (1, 0.45)}
+ALONE_TENFOLD = [
+    "a loop over rows",
+    "a list of rows",
+    "float32 as float64, contiguous",
+    "float32 as float64, chunks",
+]
+SCRATCH_MIB, CACHE_MIB = 64, 32
 
 SORTED, COLUMNS = "vector 1M x 64 B, sorted", "every second column"
 
@@ -77,10 +108,57 @@ def everyday(results):
         yield f"{work}: file size over that of {peer}", sizes, 1.02, False
 
 
+def indices(results):
+    for work, bound in INDICES.items():
+        yield _faster(results, work, "h5py", bound)
+    for work, (to_read, to_write) in FILTERS.items():
+        what, (read, write), *_ = _faster(results, work, "h5py", None)
+        yield what, [read, None], to_read, True
+        yield what, [None, write], to_write, True
+    for kind in ("automatic chunks", "automatic chunks being written"):
+        yield _faster(results, f"2 ranks, rows in order, {kind}", "parallel h5py", 1)
+
+
+def waiting(results):
+    def ours(work):
+        return by_way(results, work, "vfd")
+
+    slowdowns = ratios(ours("URL, time series of it"), ours("URL, whole gzip array"))
+    yield "URL, time series: time over that of the whole array", slowdowns, 1, False
+    for what, bound in (
+        ("URL, time series of it: bytes fetched again", 0),
+        ("URL, 700 rows: requests", 20),
+        ("URL, 700 rows: bytes fetched again", 0),
+        ("beside a thread that compresses: longest wait over the write's time", 0.1),
+    ):
+        yield what, [figure(results, what)], bound, False
+    work = "computing and saving"
+    gains = ratios(ours(work), by_way(results, work, "vfd, background"))
+    yield f"{work}: times as fast with a background thread", gains, 1, True
+    for work, (most, peer) in VISITS.items():
+        yield f"{work}: ms for each", ratios(ours(work), [200, 200]), most, False
+        slowdowns = ratios(ours(work), by_way(results, work, "h5py"))
+        yield f"{work}: time over that of h5py", slowdowns, round(most / peer, 2), False
+
+
+def _growth_alone(results):
+    for tenth in ALONE_TENFOLD:
+        work = f"{tenth}, 10 x the rows"
+        slowdowns = ratios(by_way(results, work, "vfd"), by_way(results, tenth, "vfd"))
+        yield f"{work}: time over that of a tenth", slowdowns, LINEAR, False
+        # A loop fills an array that is there before it starts.
+        result = figure(results, f"{work}: MiB of the result") or 0
+        scratch = [
+            peak and max(0.0, peak - result) for peak in by_way(results, work, "vfd", "peak")
+        ]
+        yield f"{work}: MiB of scratch and cache", scratch, SCRATCH_MIB + CACHE_MIB, False
+
+
 def growth(results):
     def ours(work, field="value"):
         return by_way(results, f"2 ranks, {work}", "vfd", field)
 
+    yield from _growth_alone(results)
     for tenth, work, bound in TENFOLD:
         slowdowns = ratios(ours(work), ours(tenth))
         yield f"2 ranks, {work}: time over that of a tenth", slowdowns, bound, False
@@ -114,6 +192,8 @@ def scattered(results):
 
 SECTIONS = {
     "Everyday work": everyday,
+    "Rows, lists and filters": indices,
+    "URLs, threads and viewers": waiting,
     "Costs at ten times the size, and scratch memory": growth,
     "Scattered pieces, and raw files": scattered,
 }
