@@ -6,7 +6,7 @@ test_h5_parallel.py has the quick ones.
 import os
 
 import pytest
-from differential import Program
+from differential import MEETINGS, Program
 from helpers import driver_named
 
 
@@ -16,3 +16,12 @@ from helpers import driver_named
 def test_a_random_program_matches_stock_h5py(comm, folder, seed):
     driver = driver_named(["mpio", "posix", "subfiling"][seed % 3])
     Program(comm, folder / "f.h5", driver, [seed, comm.size]).run(40)
+
+
+@pytest.mark.slow
+@pytest.mark.mpi(2, 3)
+@pytest.mark.parametrize("driver", ["mpio", "posix", "subfiling"])
+@pytest.mark.parametrize("step", [step.__name__ for step in MEETINGS if step.__name__ != "threads"])
+def test_a_program_that_favours_one_step_matches_stock_h5py(comm, folder, step, driver):
+    seed = [comm.size, len(driver), *step.encode()]
+    Program(comm, folder / "f.h5", driver_named(driver), seed, favour=step).run(20)

@@ -5,7 +5,7 @@ import os
 import h5py
 import numpy as np
 import pytest
-from differential import Program, filters, keywords
+from differential import MEETINGS, Program, filters, keywords
 from differential.dice import Dice
 from helpers import driver_named
 
@@ -19,6 +19,14 @@ QUICK, SLOW = range(10), range(10, 10 + int(os.environ.get("VFD_PROGRAMS", 60)))
 def test_a_random_program_matches_stock_h5py(tmp_path, seed):
     driver = driver_named("subfiling" if seed % 4 == 3 else "posix")
     Program(None, tmp_path / "f.h5", driver, seed).run(40)
+
+
+@pytest.mark.slow
+@each("seed", range(4))
+@each("step", [step.__name__ for step in MEETINGS])
+def test_a_program_that_favours_one_step_matches_stock_h5py(tmp_path, step, seed):
+    driver = driver_named("subfiling" if seed == 3 else "posix")
+    Program(None, tmp_path / "f.h5", driver, [seed, *step.encode()], favour=step).run(20)
 
 
 def test_every_file_keyword_and_format_is_drawn():

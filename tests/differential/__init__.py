@@ -5,6 +5,6 @@ stock h5py file in memory, of which every rank has its own. `program` has the lo
 modules have the steps, `refusals` has what `vfd.h5` may decline, and the rest draw the arguments.
 """
 
-from .program import Program
+from .program import MEETINGS, Program
 
-__all__ = ["Program"]
+__all__ = ["MEETINGS", "Program"]

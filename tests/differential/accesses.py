@@ -90,13 +90,18 @@ def whole(shape):
     return [range(length) for length in shape]
 
 
-def draw_access(dice, dataset, owned, *, write, field=None, cover=False):
-    """An access within `owned`, which has a range for each axis. With `cover`, to all of it."""
+def draw_access(dice, dataset, owned, *, write, field=None, cover=False, ids=True):
+    """An access within `owned`, which has a range for each axis. With `cover`, to all of it.
+
+    Without `ids`, it does not touch the dataset's identifier.
+    """
     shape, dtype = dataset.shape, dataset.dtype
     kind = dice.weighted({"plain": 12, "stepped": 3, "fancy": 3, "points": 1, "id": 3, "bad": 1})
     simple = shape and all(owned) and not (field or dtype.shape or dtype.hasobject)
     if kind in ("points", "id", "bad") and (not simple or (cover and kind != "id")):
         kind = "plain"
+    if kind == "id" and not ids:
+        kind = "stepped"
     ranges = owned if cover else [_part(dice, own, kind) for own in owned]
     if kind == "points":
         access = _points(dice, shape, ranges)

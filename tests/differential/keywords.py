@@ -27,6 +27,9 @@ NOT_DRAWN_FOR_DATASETS = {
 
 _CACHE = {"rdcc_nbytes": [0, 2000, 1 << 22], "rdcc_nslots": [1, 521], "rdcc_w0": [0.0, 1.0]}
 
+# From less than one element to a few chunks, so that chunks keep leaving a cache.
+SMALL_CACHES = [1, 64, 300, 2000, 20_000]
+
 
 def _known(keywords, names):
     return {name: value for name, value in keywords.items() if name in names}
@@ -176,6 +179,15 @@ def draw_definition(dice, *, large, external):
     made.access = dice.some(_CACHE | {"efile_prefix": [b"."], "virtual_prefix": [b"."]}, 0.04)
     made.own_access_list = dice.chance(0.03)
     return made
+
+
+def draw_rows_definition(dice):
+    """A small table of numbers that can grow, whose chunks have several rows."""
+    shape = (dice.between(4, 30), *dice.pick([(), (1,), (7,), (40,), (3, 5)]))
+    chunks = (dice.between(2, 4), *(dice.pick([n, dice.between(1, n)]) for n in shape[1:]))
+    keywords = {"shape": shape, "dtype": dice.pick(NATIVE), "maxshape": (None, *shape[1:])}
+    keywords |= {"chunks": dice.pick([chunks, chunks, True]), "fillvalue": dice.pick([0, 7])}
+    return Definition(keywords | dice.pick(dice.pick([[{}], filters.COMMON])))
 
 
 def _shape(dice, dtype, large):

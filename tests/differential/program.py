@@ -6,7 +6,15 @@ from contextlib import suppress
 
 import vfd
 
-from . import steps_data, steps_file, steps_structure
+from . import (
+    steps_blocks,
+    steps_data,
+    steps_file,
+    steps_handles,
+    steps_loops,
+    steps_second,
+    steps_structure,
+)
 from .state import State
 
 # Steps and features to do without, for narrowing a failure down: names with commas between.
@@ -40,16 +48,32 @@ STOCK_STEPS = {
     steps_data.region: 1,
     steps_file.flush: 3,
 }
-STEPS = STOCK_STEPS | {
-    steps_structure.resize_in_block: 1,
-    steps_data.append: 4,
-    steps_data.file_block: 3,
-    steps_data.lone_write: 1,
-    steps_file.reopen: 2,
-    steps_file.disagree: 1,
-    steps_file.roll_back: 2,
-    visit: 2,
+# Where two features meet. Each has programs of its own too.
+MEETINGS = {
+    steps_blocks.nested_blocks: 1,
+    steps_blocks.unfinished_block: 1,
+    steps_second.copy_across: 1,
+    steps_second.lead_across: 1,
+    steps_handles.handles: 2,
+    steps_handles.stored_chunks: 1,
+    steps_loops.row_loops: 2,
+    steps_loops.threads: 1,
+    steps_loops.tiny_datasets: 1,
 }
+STEPS = (
+    STOCK_STEPS
+    | MEETINGS
+    | {
+        steps_structure.resize_in_block: 1,
+        steps_data.append: 4,
+        steps_data.file_block: 3,
+        steps_data.lone_write: 1,
+        steps_file.reopen: 2,
+        steps_file.disagree: 1,
+        steps_file.roll_back: 2,
+        visit: 2,
+    }
+)
 
 
 def _step(state, steps):
@@ -62,12 +86,27 @@ class Program:
     """One program, on all ranks of `comm`, or in one process if that is None.
 
     A large dataset has up to `large` bytes. With `echo`, steps are printed as they begin, which
-    shows them after a crash or a hang too.
+    shows them after a crash or a hang too. `favour` names a step that is then about every third,
+    and `tiny_datasets` then makes dozens each time, in place of a few.
     """
 
-    def __init__(self, comm, path, driver, seed, *, large=1 << 20, echo=False):
+    def __init__(self, comm, path, driver, seed, *, large=1 << 20, echo=False, favour=None):
         driver = vfd.get_driver(driver) if isinstance(driver, str) else driver
-        self.state = State(comm, path, driver, seed, large, LEAVE_OUT, echo)
+        self.state = State(
+            comm,
+            path,
+            driver,
+            seed,
+            large,
+            40 if favour == "tiny_datasets" else 4,
+            LEAVE_OUT,
+            echo,
+        )
+        self.steps = STEPS
+        if favour:
+            (step,) = (step for step in STEPS if step.__name__ == favour)
+            self.steps = STEPS | {step: sum(STEPS.values()) // 2}
+            self.state.uses_ids |= step is steps_handles.stored_chunks
         self.state.say(f"seed {seed}, {comm.size if comm else 'no'} ranks, {driver!r}")
 
     def run(self, steps, seconds=float("inf")):
@@ -99,7 +138,7 @@ class Program:
         for number in range(1, steps + 1):
             if state.parallel and state.own_dice.chance(0.1):
                 time.sleep(0.005)  # The others run ahead, unless a call holds them.
-            _step(state, STEPS)
+            _step(state, self.steps)
             if number % 10 == 0 and any(state.team.allgather(time.monotonic() > deadline)):
                 break
         steps_file.close(state)

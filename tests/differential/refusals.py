@@ -25,6 +25,7 @@ LONE_WRITE = Refusal(
     "a write outside a block, to filtered or partly allocated chunks", "collective"
 )
 RESIZE_IN_BLOCK = Refusal("a resize in the dataset's collective block", "outside")
+COPY_IN_BLOCK = Refusal("a copy in the block of one filtered dataset", "outside")
 
 
 def of_file(keywords, parallel):

@@ -2,7 +2,8 @@
 
 import traceback
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import h5py
 import numpy as np
@@ -37,6 +38,11 @@ class Entry:
     sparse: bool = False
     # While a dataset stays open, so do its chunk cache and its sieve buffer.
     handle: h5py.Dataset | None = None
+    # Functions that give further handles, from handles or identifiers that earlier steps took.
+    others: list = field(default_factory=list)
+
+    def let_go(self):
+        self.handle, self.others = None, []
 
     @property
     def needs_block(self):
@@ -66,14 +72,16 @@ def outcome(call, *arguments):
 
 
 class State:
-    def __init__(self, comm, path, driver, seed, large, leave_out, echo):
+    def __init__(self, comm, path, driver, seed, large, crowd, leave_out, echo):
         self.comm, self.path, self.driver = comm, path, driver
-        self.large, self.leave_out, self.echo = large, leave_out, echo
+        self.large, self.crowd, self.leave_out, self.echo = large, crowd, leave_out, echo
         self.team = comm or Alone()
         self.dice = Dice(seed)
         # For what a rank decides by itself.
         self.own_dice = Dice([self.dice.between(0, 1 << 30), self.team.rank])
-        self.file = self.model = self.creation = None
+        # To hand out an identifier, `vfd.h5` may give up its cache. So most programs ask for none.
+        self.uses_ids = self.dice.chance(0.25)
+        self.file = self.model = self.creation = self.opened_with = None
         self.stock = self.journal = False
         self.entries, self.kept, self.made = {}, [], 0
         self.log, self._problems = [], []
@@ -130,6 +138,11 @@ class State:
             else:
                 assert_same(got, expected, defined)
 
+    def perform(self, dataset, plan):
+        """Make accesses, each of which comes with what it must give, and where that counts."""
+        for number, (access, expected, defined) in enumerate(plan, 1):
+            self.expect(partial(access, dataset), expected, defined, f"access {number}: {access}")
+
     @contextmanager
     def checking(self, what=""):
         """Keep a failure for the next `barrier`, so that the other ranks are not left waiting."""
@@ -148,21 +161,22 @@ class State:
         for name, value in model.attrs.items():
             assert_same(ours.attrs[name], value)
 
-    def check_everything(self, file):
-        def visit(ours, model):
-            self.check_attributes(ours, model)
-            if isinstance(model, h5py.Group):
-                assert sorted(ours) == sorted(model), f"the members of {model.name} differ"
-                for name in model:
-                    visit(ours[name], model[name])
-                return
-            try:
-                for name in ("dtype", "maxshape", "chunks", "compression", "shuffle", "fletcher32"):
-                    assert getattr(ours, name) == getattr(model, name), f"{name} differs"
-                assert_same(ours[()], model[()], self.entries[model.name[1:]].defined)
-            except Exception as error:
-                error.add_note(f"in {model.name}")
-                raise
+    def check_tree(self, ours, model):
+        self.check_attributes(ours, model)
+        if isinstance(model, h5py.Group):
+            assert sorted(ours) == sorted(model), f"the members of {model.name} differ"
+            for name in model:
+                self.check_tree(ours[name], model[name])
+            return
+        try:
+            for name in ("dtype", "maxshape", "chunks", "compression", "shuffle", "fletcher32"):
+                assert getattr(ours, name) == getattr(model, name), f"{name} differs"
+            entry = self.entries.get(model.name[1:])  # Tiny datasets have none.
+            assert_same(ours[()], model[()], entry and entry.defined)
+        except Exception as error:
+            error.add_note(f"in {model.name}")
+            raise
 
+    def check_everything(self, file):
         with self.checking():
-            visit(file, self.model)
+            self.check_tree(file, self.model)

@@ -14,7 +14,7 @@ from .steps_structure import create
 from .values import draw_values, is_number
 
 
-def _spelt_out(access, model):
+def spelt_out(access, model):
     """Stock h5py broadcasts row by row, and would compress a large chunk again for each row."""
     is_slow = model.compression and model.size > 10_000 and is_number(model.dtype)
     if is_slow and access.value is not None and np.ndim(access.value) < len(access.shape):
@@ -22,10 +22,10 @@ def _spelt_out(access, model):
     return access
 
 
-def _on_model(state, name, access):
+def on_model(state, name, access):
     """Make the access on the model. Returns it with what it must give, and where that counts."""
     entry, model = state.entries[name], state.model[name]
-    expected = outcome(_spelt_out(access, model), model)
+    expected = outcome(spelt_out(access, model), model)
     if isinstance(expected, Exception):
         return access, expected, None
     if access.value is not None and not access.field:
@@ -33,19 +33,15 @@ def _on_model(state, name, access):
     return access, expected, entry.defined_at(access.where)
 
 
-def _perform(state, dataset, plan):
-    for number, (access, expected, defined) in enumerate(plan, 1):
-        state.expect(partial(access, dataset), expected, defined, f"access {number}: {access}")
-
-
-def _plan_share(state, name, who, owned, field=None):
+def plan_share(state, name, who, owned, field=None):
     """Some writes within `owned`, with reads between them."""
     plan = []
     for number in range(state.dice.pick([0, 1, 1, 2, 4, 7] if state.parallel else [1, 2, 4, 7])):
         write = number == 0 or state.dice.chance(0.55)
-        access = draw_access(state.dice, state.model[name], owned, write=write, field=field)
+        how = {"write": write, "field": field, "ids": state.uses_ids}
+        access = draw_access(state.dice, state.model[name], owned, **how)
         state.say(f"  {who}: {access}")
-        plan.append(_on_model(state, name, access))
+        plan.append(on_model(state, name, access))
     return plan
 
 
@@ -69,9 +65,9 @@ def _plan(state, name, in_block):
         return _plan_lossy(state, name)
     by_rank = in_block and "strings_by_rank" not in state.leave_out and state.dice.chance(0.8)
     if definition.compact or (model.dtype.hasobject and not by_rank):
-        return _plan_share(state, name, "all ranks", whole(model.shape))
+        return plan_share(state, name, "all ranks", whole(model.shape))
     plans = [
-        _plan_share(state, name, f"rank {rank}", *owner) if owner else []
+        plan_share(state, name, f"rank {rank}", *owner) if owner else []
         for rank, owner in enumerate(draw_owners(state.dice, model, state.team.size))
     ]
     return plans[state.team.rank]
@@ -81,13 +77,14 @@ def _read(state, name, *, cover):
     model = state.model[name]
     for rank in range(state.team.size):
         if state.dice.chance(0.6):
-            access = draw_access(state.dice, model, whole(model.shape), write=False, cover=cover)
+            how = {"write": False, "cover": cover, "ids": state.uses_ids}
+            access = draw_access(state.dice, model, whole(model.shape), **how)
             state.say(f"  rank {rank} of {name}: {access}")
             if rank == state.team.rank:
-                _perform(state, state.dataset(name), [_on_model(state, name, access)])
+                state.perform(state.dataset(name), [on_model(state, name, access)])
 
 
-def _read_back(state, *names):
+def read_back(state, *names):
     state.barrier()
     for name in names:
         _read(state, name, cover=True)
@@ -109,9 +106,9 @@ def write(state):
         state.say(f"with {name}.collective:" if in_block else f"write {name}")
         plan, dataset = _plan(state, name, in_block), state.dataset(name)
         with dataset.collective if in_block else nullcontext():
-            _perform(state, dataset, plan)
+            state.perform(dataset, plan)
         del dataset  # Closing it empties its cache, unless the rank keeps it.
-        _read_back(state, name)
+        read_back(state, name)
 
 
 def file_block(state):
@@ -125,8 +122,8 @@ def file_block(state):
             if name := state.choose(lambda entry, model: entry not in written):
                 state.say(f" write {name}")
                 written[state.entries[name]] = name
-                _perform(state, state.dataset(name), _plan(state, name, True))
-    _read_back(state, *written.values())
+                state.perform(state.dataset(name), _plan(state, name, True))
+    read_back(state, *written.values())
 
 
 def lone_write(state):
@@ -145,16 +142,20 @@ def lone_write(state):
             with state.checking():
                 refused = refusals.refused(partial(access, state.dataset(name)), allowed)
         if not any(state.team.allgather(refused)):
-            _on_model(state, name, access)
-        _read_back(state, name)
+            on_model(state, name, access)
+        read_back(state, name)
 
 
 def append(state):
     def suits(entry, model):
         return model.shape and model.maxshape[0] is None and all(model.shape[1:])
 
-    if not (name := state.choose(suits)):
-        return
+    if name := state.choose(suits):
+        append_to(state, name)
+        read_back(state, name)
+
+
+def append_to(state, name):
     model, entry = state.model[name], state.entries[name]
     most = state.dice.pick([1, 3, entry.definition.keywords["shape"][0] // 4 + 1])
     counts = [state.dice.between(0, most) for _ in range(state.team.size)]
@@ -170,7 +171,6 @@ def append(state):
             model[start : start + len(rows)] = rows.flat[0] if single else rows
     mine = state.dataset(name).append(shares[state.team.rank])
     state.expect(lambda: mine, slice(*edges[state.team.rank :][:2]))
-    _read_back(state, name)
 
 
 def raw_chunks(state):
@@ -182,7 +182,7 @@ def raw_chunks(state):
         never_skips = entry.definition.keywords.get("compression") in (None, "gzip", 9)
         return model.chunks and model.size and plain and never_skips
 
-    if not (name := state.choose(suits)):
+    if not (state.uses_ids and (name := state.choose(suits))):
         return
     model, entry, mine = state.model[name], state.entries[name], []
     in_block = not state.stock and (entry.needs_block or state.dice.chance(0.5))
@@ -203,7 +203,7 @@ def raw_chunks(state):
     with dataset.collective if in_block else nullcontext():
         for arguments in mine:
             dataset.id.write_direct_chunk(*arguments)
-    _read_back(state, name)
+    read_back(state, name)
 
 
 def region(state):

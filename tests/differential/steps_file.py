@@ -12,7 +12,7 @@ import vfd
 
 from . import refusals
 from .accesses import brief
-from .keywords import draw_access, draw_creation
+from .keywords import SMALL_CACHES, draw_access, draw_creation
 from .state import Alone
 from .steps_data import read
 from .values import draw_values
@@ -38,6 +38,8 @@ def open_file(state, mode, *, new=False):
     dice = state.dice
     while True:
         keywords = draw_access(dice, state.creation) | (state.creation if new else {})
+        if not state.parallel and dice.chance(0.25):
+            keywords["rdcc_nbytes"] = dice.pick(SMALL_CACHES)
         if mode == "r" and dice.chance(0.05):
             keywords["swmr"] = True
         journals = state.driver.name in ("posix", "mpio", "subfiling")
@@ -55,6 +57,7 @@ def open_file(state, mode, *, new=False):
             )
 
         if not refusals.refused(opening, allowed):
+            state.opened_with = keywords
             return
         state.say("  refused")
         with state.checking():
@@ -65,7 +68,7 @@ def open_file(state, mode, *, new=False):
 def _forget_handles(state):
     state.kept.clear()
     for entry in state.entries.values():
-        entry.handle = None
+        entry.let_go()
 
 
 @contextmanager

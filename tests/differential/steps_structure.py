@@ -13,10 +13,11 @@ from .state import Entry, outcome
 from .values import NUMBERS, OTHERS, draw_values
 
 
-def create(state):
+def create(state, definition=None):
+    """Returns the name of the new dataset, or None if there is none."""
     # A visitor works on a copy of the file, which would share its external files with others.
     external = state.parallel or state.comm is None
-    definition = draw_definition(state.dice, large=state.large, external=external)
+    definition = definition or draw_definition(state.dice, large=state.large, external=external)
     name = state.new_name()
     beside = f"{state.path}.{state.made}"
     keywords = definition.for_file(f"{beside}.external")
@@ -46,6 +47,7 @@ def create(state):
             entry.defined = np.full(expected.shape, entry.zeroed or "data" in keywords)
         if definition.lossy:
             entry.defined = np.full(expected.shape, not state.stock)
+    return name if name in state.entries else None
 
 
 def _new_shape(state, name):
@@ -96,7 +98,7 @@ def delete(state):
         entry = state.entries.pop(gone)
         if state.own_dice.chance(0.3):
             state.kept.append(entry.handle)
-        entry.handle = None
+        entry.let_go()
     del state.file[name], state.model[name]
 
 
@@ -112,21 +114,24 @@ def rename(state):
         state.entries[name] = state.entries[source]
 
 
-def copy(state):
-    def suits(entry, model):
-        # HDF5's own copy writes past a buffer for these.
-        overruns = model.dtype.hasobject and model.fletcher32 and model.compression
-        return not (entry.definition.external or overruns)
+def can_be_copied(entry, model):
+    # HDF5's own copy writes past a buffer for these.
+    overruns = model.dtype.hasobject and model.fletcher32 and model.compression
+    return not (entry.definition.external or overruns)
 
-    if source := state.choose(suits):
+
+def copy(state):
+    if source := state.choose(can_be_copied):
         name, entry = state.new_name(), state.entries[source]
         state.say(f"copy({source!r}, {name!r})")
         if not state.parallel:  # HDF5's own copy misses what an open dataset's sieve buffer holds.
-            entry.handle = None
+            entry.let_go()
         # HDF5's own copy crashes on the attributes of a dataset that has many.
         if state.both(lambda file: file.copy(source, name, without_attrs=True)):
             defined = entry.defined_at(...)
-            state.entries[name] = dataclasses.replace(entry, defined=defined, handle=None)
+            state.entries[name] = dataclasses.replace(
+                entry, defined=defined, handle=None, others=[]
+            )
 
 
 def _attribute_value(dice):
