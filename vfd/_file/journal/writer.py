@@ -61,7 +61,8 @@ class JournalWriter(Handle):
         self._saver: Saver
         self._watched = MAX_ADDRESS  # The first watched address past the committed size.
         self._reach = MAX_ADDRESS  # The file may grow to here without a word to the log.
-        self.has_changes = False  # On this rank, since the last commit.
+        # On this rank, since the last commit. To replace a file is to change it.
+        self.has_changes = replacement is not None
         self._status_is_stable = True
         # After a failure in the log, or in a commit, the log may not protect another write.
         self._broken: BaseException | None = None
