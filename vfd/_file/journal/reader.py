@@ -70,7 +70,8 @@ class JournalReader(Handle):
                 self._catch_up(self._current)
             except Behind:
                 return [True]
-            return [not is_at(self._fd, self._file)]
+            log = self._current.log
+            return [not is_at(self._fd, self._file) or (log is not None and _was_taken_away(log))]
 
         if self._team.largest_of("refresh", is_lost)[0]:
             return None
@@ -134,7 +135,7 @@ class JournalReader(Handle):
         before = os.fstat(self._fd)
         with Log.open(self._file) or nullcontext() as log:
             if log and is_about(log, status := log.status(), before):
-                if checking and not log.has_a_writer():
+                if checking and not self._is_being_written(log):
                     if not self._matches(log):
                         return None
                     self._stamp = before.st_mtime_ns
@@ -158,12 +159,16 @@ class JournalReader(Handle):
         elif (stamp := os.fstat(self._fd).st_mtime_ns) != self._stamp:
             # The lock comes first: a writer that has ended sealed its log before it let go.
             dead = log.header.locked and not log.has_a_writer()
-            dead = dead and log.status().state == State.ACTIVE and log.is_in_place()
-            if dead and (self._is_orphan or self._is_foreign(log)):
+            dead = dead and log.status().state == State.ACTIVE
+            if dead and (self._is_orphan or _was_taken_away(log) or self._is_foreign(log)):
                 view.give_up("The file was changed after its writer died")
             self._stamp, self._is_orphan = stamp, bool(dead)
             if dead:  # Its last writes may have come after the look at the stamp.
                 self._stamp = os.fstat(self._fd).st_mtime_ns
+
+    def _is_being_written(self, log: Log) -> bool:
+        """A live writer's log says nothing of a file that was moved into the place of its own."""
+        return log.header.inode == os.fstat(self._fd).st_ino and log.has_a_writer()
 
     def _is_foreign(self, log: Log) -> bool:
         try:
@@ -181,7 +186,10 @@ class JournalReader(Handle):
         except DamagedError:
             if not is_at(self._fd, self._file) or not log.is_in_place():
                 return False
-            if not log.has_a_writer() and (status, found) == (log.status(), survey(log, status)):
+            if not log.has_a_writer():
+                if (status, found) == (log.status(), survey(log, status)):
+                    raise
+            elif not self._is_being_written(log):
                 raise
         return True
 
@@ -276,3 +284,8 @@ class JournalReader(Handle):
             if held is not None:
                 held.close()
         self._inner.close()
+
+
+def _was_taken_away(log: Log) -> bool:
+    """As by `rm`. In this order, since a writer or a recovery seals it before removing it."""
+    return not log.is_in_place() and log.status().state == State.ACTIVE
