@@ -114,11 +114,17 @@ STATUS = struct.Struct("<Iqqqq24x")
 PROMISES = struct.Struct("<I56x")
 REACH = struct.Struct("<q52x")
 RECORD = struct.Struct("<qqqHHIqqIII")
+SUM = struct.Struct("<I")
+
+
+def seed(identity: int) -> int:
+    """Checksums start from the log's identity, so that no other log's cell passes."""
+    return identity & 0xFFFFFFFF
 
 
 def cell(fields: bytes, identity: int) -> bytes:
-    """Add the checksum. It starts from the log's identity, so no other log's cell passes."""
-    return fields + crc32(fields, identity & 0xFFFFFFFF).to_bytes(4, "little")
+    """Add the checksum."""
+    return fields + SUM.pack(crc32(fields, seed(identity)))
 
 
 def room_for(body_bytes: int) -> int:

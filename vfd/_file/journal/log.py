@@ -27,6 +27,7 @@ from vfd._request.vector import Vector
 # A read that meets a write can see half of it. What stays wrong for this long is damage.
 _PAUSES = (0, 0.001, 0.01, 0.1)
 _ACTIVE = int(State.ACTIVE)
+_pack_status, _pack_reach, _pack_sum = stored.STATUS.pack, stored.REACH.pack, stored.SUM.pack
 
 
 def log_path(file: str) -> str:
@@ -45,6 +46,7 @@ class Log:
         except BaseException:
             stream.close()
             raise
+        self._seed = stored.seed(self.header.identity)
 
     @classmethod
     def open(cls, file: str, mode: str = "r") -> Log | None:
@@ -220,16 +222,21 @@ class Log:
         return status
 
     def set_status(self, status: Status) -> None:
-        self._write_cell(stored.STATUS_AT, stored.STATUS.pack(*status))
+        cell = stored.cell(stored.STATUS.pack(*status), self.header.identity)
+        if os.pwrite(self._fd, cell, stored.STATUS_AT) != CELL:
+            raise self._full()
 
     def set_commit(self, commit: int, size: int, resume: int) -> None:
-        fields = stored.STATUS.pack(_ACTIVE, commit, size, stored.NO_STAMP, resume)
-        self._write_cell(stored.STATUS_AT, fields)
+        """Every commit comes here, and every append to `set_reach`, so both spare each call."""
+        fields = _pack_status(_ACTIVE, commit, size, stored.NO_STAMP, resume)
+        if (
+            os.pwrite(self._fd, fields + _pack_sum(crc32(fields, self._seed)), stored.STATUS_AT)
+            != CELL
+        ):
+            raise self._full()
 
-    def _write_cell(self, position: int, fields: bytes) -> None:
-        """In a lane's first block. Every commit comes here, so it goes the shortest way."""
-        if os.pwrite(self._fd, stored.cell(fields, self.header.identity), position) != CELL:
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
+    def _full(self) -> OSError:
+        return OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.path)
 
     def reach(self, lane: int) -> int:
         """The largest size that this lane's rank has been about to give the file."""
@@ -237,7 +244,9 @@ class Log:
         return int(stored.REACH.unpack(fields)[0]) if fields else 0
 
     def set_reach(self, lane: int, size: int) -> None:
-        self._write_cell(lane * stored.LANE_BLOCK + stored.REACH_AT, stored.REACH.pack(size))
+        fields, position = _pack_reach(size), lane * stored.LANE_BLOCK + stored.REACH_AT
+        if os.pwrite(self._fd, fields + _pack_sum(crc32(fields, self._seed)), position) != CELL:
+            raise self._full()
 
     # Records
 

@@ -30,6 +30,7 @@ class Tenure:
     def begin(self, size: int) -> None:
         self._fd = os.open(self._file, os.O_RDONLY)
         self._first, self.least = os.fstat(self._fd), size
+        self._inode = self._first.st_ino
         descriptor = getattr(self._handle, "descriptor", lambda: None)()
         self._is_the_data = isinstance(descriptor, int) and os.path.sameopenfile(
             descriptor, self._fd
@@ -56,7 +57,7 @@ class Tenure:
             info = os.stat(self._file)
         except FileNotFoundError:
             info = None
-        if info is None or info.st_ino != self._first.st_ino:
+        if info is None or info.st_ino != self._inode:
             info = os.fstat(self._fd)
             if not info.st_nlink:
                 raise self._error(errno.ENOENT, "the file was removed or replaced")

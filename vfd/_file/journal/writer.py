@@ -298,28 +298,36 @@ class JournalWriter(Handle):
 
     def _commit_changes(self, sync: bool, closing: bool = False) -> bool:
         """Collective. Returns whether the log is full."""
-        team, saver = self._team, self._saver
-        if team.comm is None:  # The same without steps, which would double a small commit's time.
-            changed, full = self._hand_over(sync)
+        saver = self._saver
+        full = saver.end >= FULL_BYTES or saver.count >= FULL_RECORDS
+        if self._team.comm is None:  # Steps would double a small commit's time.
+            self._inner.flush(sync)
+            changed = self.has_changes
             size = self._record_commit(changed, sync, closing)
         else:
-            changed, full = team.largest_of("journal: flushing", lambda: self._hand_over(sync))
-            (size,) = team.largest_of(
-                "journal: committing",
-                lambda: [self._record_commit(changed, sync, closing) if team.rank == 0 else 0],
-            )
+            changed, full, size = self._commit_together(full, sync, closing)
         if changed:
             self._commit, self.has_changes = self._commit + 1, False
             self._begin_transaction(size)
             saver.begin(self._commit)
-        return bool(full)
+        return full
 
-    def _hand_over(self, sync: bool) -> tuple[int, int]:
-        """Returns whether this rank has changed anything, and whether its lane is full."""
-        if self._team.rank:
-            self._tenure.require_uncut()
-        self._inner.flush(sync)
-        return self.has_changes, self._saver.end >= FULL_BYTES or self._saver.count >= FULL_RECORDS
+    def _commit_together(self, full: bool, sync: bool, closing: bool) -> tuple[bool, bool, int]:
+        """Returns whether any rank has changed anything, whether any lane is full, and the size."""
+        team = self._team
+
+        def hand_over() -> tuple[int, int]:
+            if team.rank:
+                self._tenure.require_uncut()
+            self._inner.flush(sync)
+            return self.has_changes, full
+
+        changed, full_on_any = team.largest_of("journal: flushing", hand_over)
+        (size,) = team.largest_of(
+            "journal: committing",
+            lambda: [self._record_commit(changed, sync, closing) if team.rank == 0 else 0],
+        )
+        return bool(changed), bool(full_on_any), size
 
     def _record_commit(self, changed: int, sync: bool, closing: bool) -> int:
         """On rank 0. Returns the file's size."""
