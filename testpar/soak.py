@@ -1,4 +1,5 @@
-"""`make soak`: seeded random programs, raw and HDF5, in one process and on 2 to 8 ranks."""
+"""`make soak`: seeded random programs, raw and HDF5, in one process and on 2 to 8 ranks,
+and random lifetimes of files among several processes."""
 
 import argparse
 import itertools
@@ -8,6 +9,7 @@ from functools import partial
 
 import numpy as np
 from differential import Program
+from lifetimes.lifetime import Lifetime
 
 import vfd
 from vfd.testing._cases_programs import shared_program
@@ -18,10 +20,13 @@ PER_LAUNCH = 20
 # For each launch in turn. None is one process without MPI.
 RANKS = [2, None, 3, 4, None, 2, 5, None, 3, 6, None, 2, 7, None, 4, 8, None]
 STEPS, SECONDS_A_PROGRAM, TIME_LIMIT = 80, 15, 120
+STEPS_OF_A_LIFETIME = 200
 
 
 def job(seed, ranks):
     """Everything follows from the seed, the number of ranks too."""
+    if ranks is None and seed % 4 < 2:
+        return partial(_lifetime, seed)
     random = np.random.default_rng(seed)
     name = ["mpio" if ranks else "posix", "posix", "subfiling"][seed % 3]
     driver, large = vfd.get_driver(name), int(random.choice([1 << 20, 1 << 20, 4 << 20, 16 << 20]))
@@ -48,6 +53,10 @@ def _raw(driver, seed, comm, folder):
 def _hdf5(driver, seed, large, comm, folder):
     program = Program(comm, folder / "f.h5", driver, seed, large=large, echo=True)
     program.run(STEPS, SECONDS_A_PROGRAM)
+
+
+def _lifetime(seed, comm, folder):
+    Lifetime(seed).run(STEPS_OF_A_LIFETIME)
 
 
 def main():
