@@ -11,7 +11,7 @@ from vfd._driver.driver import Driver, OpenRequest
 from vfd._driver.forwarding import hears_the_outcome
 from vfd._driver.handle import Handle
 from vfd._driver.wrapper import local_file
-from vfd._errors import Error, logged
+from vfd._errors import Error, OptionError, logged
 from vfd._file.choosing import Intent, cannot_stage, chosen, require_capabilities
 from vfd._file.handles import CLOSED, close_handle, drop_handle, open_handle
 from vfd._file.journal.log import log_path, remove_draft
@@ -145,7 +145,13 @@ class _Opening:
     def _choose(self) -> None:
         """Settle the driver, and look at the path. Nothing is touched."""
         intent, team = self._intent, self._team
-        driver = self._driver = chosen(intent.path, intent.driver, team, existing=self._existing)
+        try:
+            driver = chosen(intent.path, intent.driver, team, existing=self._existing)
+        except OptionError as error:
+            if intent.version is None:
+                raise
+            raise gone(intent.path) from error  # Another driver's file has taken its place.
+        self._driver = driver
 
         def check() -> tuple[int, int]:
             theirs = team if driver.capabilities.parallel else Team()
