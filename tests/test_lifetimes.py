@@ -62,3 +62,11 @@ def test_a_reader_whose_journal_was_removed_notices_a_writer(tmp_path, driver):
         with pytest.raises(vfd.DamagedError, match="call refresh"):
             reader.read(0, 3)
         assert reader.refresh() and reader.read(0, 3) == b"new"
+
+
+def test_a_version_is_gone_once_another_driver_has_replaced_the_file(tmp_path):
+    put(tmp_path / "f", b"old")
+    with vfd.open(tmp_path / "f") as reader:
+        put(tmp_path / "f", b"new", driver_named("subfiling"))
+        with pytest.raises(vfd.DamagedError, match="is gone"):
+            vfd.open(reader.path, driver=reader.driver, version=reader.version)

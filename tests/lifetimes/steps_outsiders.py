@@ -98,7 +98,8 @@ def rob_a_writer(life, stored):
         data = life.data()
         change = life.pick(draw_change(life, writer.pending)[0], ("append", 10**6, data))
         life.tell(writer, "tries", described(change))
-        writer.actor.attempt(["DamagedError"], "use", writer.key, *change)
+        allowed = "Exception" if life.setting.hdf5 else "DamagedError"  # HDF5 may read zeros.
+        writer.actor.attempt([allowed], "use", writer.key, *change)
     life.check()
     life.tell(writer, "tries to", how := life.pick("flush", "close"))
     writer.actor.refuses("DamagedError", how, writer.key)

@@ -69,8 +69,12 @@ def unpickle(life, stored):
         return False
     pickled, original = life.pick(*life.pickles)
     stored = original.stored
+    actor = _host(life, stored)
+    # In HDF5 it would share such a reader's file, and so not notice that the version is gone.
+    if life.setting.hdf5 and any(r.actor is actor and r.shows is None for r in stored.readers):
+        return False
     _make_room(life, stored)
-    reader = replace(original, actor=_host(life, stored), key=next(life.keys))
+    reader = replace(original, actor=actor, key=next(life.keys))
     life.tell(reader, "is unpickled from", original)
     reader.may_raise = reader.changes != stored.changes
     allowed = ["DamagedError"] * reader.may_raise + ["FileNotFoundError"] * (not stored.exists)

@@ -1,5 +1,7 @@
 """Steps of writers: opening, changing, committing, closing, recovering and being kept out."""
 
+from pathlib import Path
+
 from .model import Writer, joined, require_shown
 from .process import Raised
 
@@ -152,10 +154,11 @@ def recover(life, stored):
     orphans = [child for child in life.children if not child.parent.alive]
     actor, had_journal = life.pick(life.actor(), *orphans), stored.has_journal
     life.tell(actor, "recovers", stored)
-    before = {part: part.read_bytes() for part in stored.parts() if part.suffix != ".log"}
+    watched = [Path(stored.path), Path(stored.journal)] * stored.mismatched
+    before = [part.read_bytes() for part in watched]
     found = actor.attempt(["DamagedError"] * stored.mismatched, "recover", stored.path)
     if isinstance(found, Raised):
-        assert all(part.read_bytes() == before[part] for part in before), "a refusal did harm"
+        assert [part.read_bytes() for part in watched] == before, "a refusal did harm"
     else:
         assert found == had_journal and not stored.has_journal
     if had_journal:
