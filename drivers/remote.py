@@ -7,6 +7,7 @@ import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from typing import Any, ClassVar
 
 import vfd
@@ -95,7 +96,7 @@ class FsspecDriver(vfd.Driver):
             raise place.error(errno.EEXIST, "File exists")
         if request.mode != "r+":
             store.pipe_file(path, b"")
-        return StreamHandle(_PerProcess(lambda: stores.get().open(path, "r+b")))
+        return StreamHandle(_PerProcess(lambda: stores.get().open(path, "r+b")), writes=True)
 
     def delete(self, path: str) -> None:
         store, inner, _ = self._store(path)
@@ -135,8 +136,10 @@ class _PerProcess:
 
 
 class StreamHandle(vfd.Handle):
-    def __init__(self, streams: _PerProcess, tag: str | None = None) -> None:
-        self._streams, self._tag = streams, tag
+    def __init__(
+        self, streams: _PerProcess, tag: str | None = None, *, writes: bool = False
+    ) -> None:
+        self._streams, self._tag, self._writes = streams, tag, writes
 
     def content_tag(self) -> str | None:
         return self._tag
@@ -162,6 +165,8 @@ class StreamHandle(vfd.Handle):
         self._stream.truncate(size)
 
     def close(self) -> None:
+        if self._writes:  # A file in fsspec's memory has no other time to be its tag.
+            self._stream.created = datetime.now(UTC)
         self._stream.close()
 
 

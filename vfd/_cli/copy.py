@@ -13,7 +13,7 @@ from vfd._driver.wrapper import chain, core_of, local_file
 from vfd._errors import OptionError
 from vfd._file import opening as _opening
 from vfd._file.file import File
-from vfd._file.paths import beside, if_supported
+from vfd._file.paths import beside, if_supported, redacted
 from vfd._ranks.team import Team
 from vfd._request.buffers import Bytes
 from vfd._request.vector import Vector
@@ -83,7 +83,7 @@ def _run(given: argparse.Namespace, reader: Driver, writer: Driver, team: Team) 
             # The other ranks only serve rank 0's reads.
             team.from_first("copying", lambda: _write(given, source, writer, mode, Team()))
     if team.rank == 0:
-        print(f"{path}: {size_text(source.eoa)} written ({writer.name})")
+        print(f"{redacted(path)}: {size_text(source.eoa)} written ({writer.name})")
 
 
 def _check_replaced(given: argparse.Namespace, reader: Driver, writer: Driver) -> None:

@@ -5,6 +5,7 @@ import os
 
 from vfd._driver.wrapper import core_of
 from vfd._errors import OptionError
+from vfd._file.paths import redacted
 from vfd._ranks.team import Team
 
 from .common import AddParser, add_command, add_options, on_all_ranks, reader_of
@@ -24,7 +25,8 @@ def run(given: argparse.Namespace, team: Team) -> None:
     drain = getattr(driver, "drain", None)
     if drain is None:
         os.stat(given.path)
-        raise OptionError(f"{given.path!r} is not a subfiling set, so there is nothing to drain")
+        text = "is not a subfiling set, so there is nothing to drain"
+        raise OptionError(f"{redacted(given.path)!r} {text}")
     drain(given.path, team.comm)
     if team.rank == 0:
         print(f"{given.path}: its subfiles are beside it")

@@ -8,6 +8,7 @@ import os
 from vfd._driver.driver import Driver
 from vfd._driver.wrapper import core_of
 from vfd._file.file import File
+from vfd._file.paths import redacted
 from vfd._ranks.team import Team
 
 from .common import (
@@ -50,7 +51,12 @@ def info(given: argparse.Namespace, team: Team) -> None:
     geometry = driver.describe(given.path)
     if given.json:
         listed = [{"path": path, "size": stored} for path, stored in files.items()]
-        facts = {"path": given.path, "driver": driver.name, "size": size, "journal": journal}
+        facts = {
+            "path": redacted(given.path),
+            "driver": driver.name,
+            "size": size,
+            "journal": journal,
+        }
         print(json.dumps(facts | {"geometry": geometry, "files": listed}, indent=2))
         return
     rows = [("driver", driver.name), ("size", f"{size} ({size_text(size)})"), *geometry.items()]
@@ -82,14 +88,24 @@ def verify(given: argparse.Namespace, team: Team) -> None:
                 digest.update(block.data)
     except Exception as error:
         if given.json and team.rank == 0:
-            print(json.dumps({"path": given.path, "ok": False, "error": one_line(error)}, indent=2))
+            print(
+                json.dumps(
+                    {"path": redacted(given.path), "ok": False, "error": one_line(error)}, indent=2
+                )
+            )
         raise
     if team.rank:
         return
     if given.json:
-        facts = {"path": given.path, "ok": True, "driver": file.driver.name, "size": file.eoa}
+        facts = {
+            "path": redacted(given.path),
+            "ok": True,
+            "driver": file.driver.name,
+            "size": file.eoa,
+        }
         print(json.dumps(facts | {"sha256": digest.hexdigest()}, indent=2))
     else:
         print(
-            f"{given.path}: ok ({file.driver.name}, {file.eoa} bytes, SHA-256 {digest.hexdigest()})"
+            f"{redacted(given.path)}: ok "
+            f"({file.driver.name}, {file.eoa} bytes, SHA-256 {digest.hexdigest()})"
         )

@@ -3,6 +3,7 @@
 import argparse
 
 import vfd
+from vfd._file.paths import redacted
 
 from .common import AddParser, add_command, add_options, on_all_ranks, reader_of
 
@@ -22,4 +23,4 @@ def recover(given: argparse.Namespace, team: vfd.Team) -> None:
     found = vfd.recover(path, driver=driver, comm=team.comm)
     if team.rank == 0:
         outcome = "rolled back to its last commit" if found else "no journal, so nothing to do"
-        print(f"{path}: {outcome}")
+        print(f"{redacted(path)}: {outcome}")

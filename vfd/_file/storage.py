@@ -125,6 +125,7 @@ class _Opening:
         self._existing = intent.mode in ("r", "r+")
         self._handle: Handle | None = None
         self._inode: int | None = None
+        self._old_stamp: int | None = None  # That of the file which is there, on rank 0.
 
     def hold(self, until: ExitStack) -> None:
         """Note which file the path names. While that is open, no other can get its inode."""
@@ -169,7 +170,10 @@ class _Opening:
             self._is_relative = local is not None and not os.path.isabs(local)
             if self._file is None or team.rank:
                 return False, False
-            replaces = bool(intent.journal) and intent.mode == "w" and os.path.exists(self._file)
+            if intent.mode == "w":
+                with suppress(OSError):
+                    self._old_stamp = os.stat(self._file).st_mtime_ns
+            replaces = bool(intent.journal) and self._old_stamp is not None
             return self._has_log(), replaces
 
         self._found_a_log, self._replaces = map(bool, team.largest_of("open: the driver", check))
@@ -218,7 +222,9 @@ class _Opening:
             version = self._open_for_reading() if intent.mode == "r" else self._open_for_writing()
             if intent.mode != "r":
                 reservation.settle()
-        except Exception:
+        except BaseException as error:
+            if team.size > 1 and not isinstance(error, Exception):
+                raise  # The other ranks know nothing of it, and would not join the cleaning up.
             if self._handle is not None:
                 drop_handle(self._handle, self._request, team)
             with logged(f"cleaning up after a failed open of {intent.path!r}"):
@@ -227,7 +233,10 @@ class _Opening:
         assert self._handle is not None
         anchored = os.path.join(os.getcwd(), intent.path) if self._is_relative else intent.path
         if intent.mode != "r" and not (staged or intent.journal or team.rank) and self._file:
-            stamp = _leave_a_stamp(self._file, version.number) if self._existing else version.number
+            # Emptying it has set its stamp back to the clock, which it may have been ahead of.
+            stamp = max(version.number, self._old_stamp or 0)
+            if self._existing or self._old_stamp is not None:
+                stamp = _leave_a_stamp(self._file, stamp)
         held = self._driver, self._handle, reservation
         return Storage(intent, team, *held, version, staged, anchored, self._file, stamp)
 

@@ -49,8 +49,6 @@ def watch_the_status() -> None:
     (attributes,) = gc.get_referents(vars(SystemExit))
     attributes["code"] = property(read, stored.__set__, stored.__delete__, stored.__doc__)
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(SystemExit))
-    if sys.version_info < (3, 12):
-        _give_exits_an_exception()
 
 
 def _give_exits_an_exception() -> None:
@@ -67,3 +65,8 @@ def _give_exits_an_exception() -> None:
     for module in list(sys.modules.values()):  # Some have said `from sys import exit`.
         if type(module) is type(sys) and vars(module).get("exit") is stock:
             vars(module)["exit"] = exit_
+
+
+# Not only once a file is opened: `sys.exit(main())` has looked the function up by then.
+if sys.version_info < (3, 12):
+    _give_exits_an_exception()

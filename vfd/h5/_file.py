@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Literal
 import h5py
 
 import vfd
+from vfd.kit import redacted
 
 from ._bridge import callbacks, private
 from ._bridge.guard import call, require_no_call
@@ -82,6 +83,12 @@ class File(Group, h5py.File):
     ) -> None:
         options = Options(path, mode, driver, comm, staged, journal, differing, keywords)
         open_file(self, File, options)
+
+    def __repr__(self) -> str:
+        if not self.id:
+            return "<Closed HDF5 file>"
+        name = redacted(self.filename) if "://" in self.filename else self.filename
+        return f'<HDF5 file "{os.path.basename(name)}" (mode {self.mode})>'
 
     def __reduce__(self) -> tuple[Anything, ...]:
         session, options = self.vfd_session, self.vfd_session.options

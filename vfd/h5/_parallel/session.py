@@ -16,7 +16,7 @@ from .._core import appending
 from .._core.creation import NewDataset
 from .._core.links import linked
 from .._core.options import Options
-from .._core.session import Session, session_of
+from .._core.session import Session, open_sessions, session_of
 from .._store import sharing
 from .._store.store import Ending, Store
 from .._values.normalise import Selection
@@ -136,11 +136,24 @@ class ParallelSession(Session):
         identity = sharing.identity(path, driver)
         if self.store.is_changing_structure:
             raise NotImplementedError(f"the destination, in {path!r}, {IN_ANOTHER_FILE}")
+        for other in open_sessions():
+            if (
+                isinstance(other, ParallelSession)
+                and other.is_of(path, driver)
+                and other.is_unflushed
+            ):
+                raise NotImplementedError(f"{path!r} is being written too; flush it before linking")
         if identity not in self._linked:
             store = linked(_ReadOnlyStore, vfd.open(path, driver=driver), shared=False)
             store.after_close.append(partial(self._linked.pop, identity))
             self._linked[identity] = store
         return self._linked[identity]
+
+    @property
+    def is_unflushed(self) -> bool:
+        """Whether a reader of the file would miss its newest objects, or writes that are waiting."""
+        store = self.store
+        return bool(store.history.entries or self.blocks.waiting or store.queue.rounds)
 
     def block(self) -> AbstractContextManager[None]:
         return self.blocks.block(WHOLE_FILE, "the file")
