@@ -151,7 +151,7 @@ class ParallelSession(Session):
 
     @property
     def is_unflushed(self) -> bool:
-        """Whether a reader of the file would miss its newest objects, or writes that are waiting."""
+        """Whether a reader of the file would miss its newest objects, or waiting writes."""
         store = self.store
         return bool(store.history.entries or self.blocks.waiting or store.queue.rounds)
 
