@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -106,12 +106,22 @@ class Saver:
         for first, end in stored.watched(max(start, committed), stop):
             place = stored.first_watched(first)
             if self._notes[place] <= _MOST_NOTES and (inside := clip(request, first, end)):
-                for addr, new in as_vector(inside):
-                    self._notes[place] += 1
-                    self._body[: len(new)] = new
-                    self._append(Kind.AGAIN, addr, addr + len(new), len(new), 0, len(new))
-                if self._notes[place] > _MOST_NOTES:
-                    self.note_unknown(place, place + stored.WATCHED_BYTES)
+                self._note_at(place, as_vector(inside))
+
+    def note_new_range(self, addr: int, data: memoryview, committed: int) -> None:
+        """The same for one range. Arrays would take as long as many small commits."""
+        for first, end in stored.watched(max(addr, committed), addr + len(data)):
+            place = stored.first_watched(first)
+            if self._notes[place] <= _MOST_NOTES:
+                self._note_at(place, [(first, data[first - addr : end - addr])])
+
+    def _note_at(self, place: int, pieces: Iterable[tuple[int, memoryview]]) -> None:
+        for addr, new in pieces:
+            self._notes[place] += 1
+            self._body[: len(new)] = new
+            self._append(Kind.AGAIN, addr, addr + len(new), len(new), 0, len(new))
+        if self._notes[place] > _MOST_NOTES:
+            self.note_unknown(place, place + stored.WATCHED_BYTES)
 
     def note_unknown(self, start: int, stop: int) -> None:
         """What earlier records say of this range may no longer hold."""

@@ -173,7 +173,7 @@ class JournalWriter(Handle):
             self._save(self._saver.save_range, self._inner, addr, stop, data)
         stop, tenure = addr + len(data), self._tenure
         if stop > self._watched and first_watched(addr) < stop:
-            self._save(self._saver.note_new, [Vector([addr], len(data), data)], self._size)
+            self._save(self._saver.note_new_range, addr, data, self._size)
         if stop > self._reach:
             self._grow_to(stop)
         if stop < tenure.least:
