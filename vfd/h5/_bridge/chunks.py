@@ -23,6 +23,9 @@ DEFAULT_CACHE_BYTES: int = h5p.create(h5p.FILE_ACCESS).get_cache()[2]
 _ANY_SIZE = 1 << 62
 # HDF5 tells no more of a filter's parameters than this.
 _MOST_PARAMETERS = 256
+# The arguments of a look-up, made once. h5py's lock keeps other threads from them.
+_index, _mask, _size = (ctypes.c_uint64 * 33)(), ctypes.c_uint(), ctypes.c_size_t()
+_INDEX, _MASK, _SIZE = map(ctypes.addressof, (_index, _mask, _size))
 
 
 class Filter(NamedTuple):
@@ -76,20 +79,15 @@ def locate(dataset: DatasetId, corners: Sequence[Corner]) -> list[Place | None]:
 
     HDF5 first writes and forgets any copy of the chunks in its cache.
     """
-    identifier, index, places = (
-        dataset.id,
-        (ctypes.c_uint64 * len(corners[0]))(),
-        list[Place | None](),
-    )
-    mask, size = ctypes.c_uint(), ctypes.c_size_t()
-    pointers = [ctypes.addressof(each) for each in (index, mask, size)]
+    identifier, rank = dataset.id, len(corners[0])
+    places: list[Place | None] = []
     for corner in corners:
-        index[:], size.value = [*corner], _ANY_SIZE
-        if hdf5.H5Dread_chunk(identifier, 0, pointers[0], pointers[1], NO_BUFFER, pointers[2]) < 0:
+        _index[:rank], _size.value = corner, _ANY_SIZE  # type: ignore[call-overload]
+        if hdf5.H5Dread_chunk(identifier, 0, _INDEX, _MASK, NO_BUFFER, _SIZE) < 0:
             state.raise_reported()
             places.append(None)
         else:
-            places.append((diverted[0], diverted[1], mask.value))
+            places.append((diverted[0], diverted[1], _mask.value))
     return places
 
 
@@ -97,11 +95,10 @@ def place(
     dataset: DatasetId, corners: Sequence[Corner], sizes: list[int], masks: list[int]
 ) -> list[int]:
     """Give unfiltered or new chunks space, and return their addresses. The caller writes there."""
-    identifier, index, addrs = dataset.id, (ctypes.c_uint64 * len(corners[0]))(), []
-    pointer = ctypes.addressof(index)
+    identifier, rank, addrs = dataset.id, len(corners[0]), []
     for corner, size, mask in zip(corners, sizes, masks, strict=True):
-        index[:] = [*corner]
-        if hdf5.H5Dwrite_chunk(identifier, 0, mask, pointer, size, NO_BUFFER) < 0:
+        _index[:rank] = corner  # type: ignore[call-overload]
+        if hdf5.H5Dwrite_chunk(identifier, 0, mask, _INDEX, size, NO_BUFFER) < 0:
             state.raise_reported()
             raise OSError(f"HDF5 could not give a chunk of {size} bytes its space")
         addrs.append(diverted[0])

@@ -9,11 +9,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import vfd
 from vfd import MemType
-from vfd.kit import bounds
+from vfd.kit import bounds, is_on_local_disk
 
 from .._bridge import files
 from .._bridge import library as hdf5
@@ -76,11 +77,10 @@ class Store:
         self.metadata = MetadataBlocks(file)
         self.call, self.settings = Call(), settings.current()
         # At a URL a request costs a round trip, so each asks for all that it can.
-        is_remote = "://" in file.path
+        self.is_remote = "://" in file.path
         self.request_bytes = (
-            self.settings.remote_request_bytes if is_remote else self.settings.request_bytes
+            self.settings.remote_request_bytes if self.is_remote else self.settings.request_bytes
         )
-        self.few_pieces = 1 if is_remote else self.settings.few_pieces
         self.ways = Counter[str]()  # How often values have taken each way, for tests and profiles.
         self.after_close: list[Callable[[], object]] = []
         self.meetings: Meetings | None = None
@@ -94,6 +94,16 @@ class Store:
             self.family_block = FAMILY_BLOCKS[1], self._member_size
         self.features = self._features()
         file.before_close(self._finish)
+
+    @cached_property
+    def few_pieces(self) -> int:
+        """How many scattered pieces move sooner one by one than as a vector."""
+        if self.is_remote:
+            return 1
+        is_near = self.file.driver.name in ("posix", "mpio") and is_on_local_disk(
+            self.absolute_path
+        )
+        return self.settings.few_pieces * (6 if is_near else 1)
 
     def _features(self) -> int:
         """Those of sec2, but a writer goes without the sieve buffer and the accumulator.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, product
 from math import prod
 
@@ -16,7 +17,7 @@ from .._bridge.types import Anything, Array, Corner, DatasetId, PropertyList, Sh
 from .._store.store import Store
 from .convert import StoredType
 from .cut import Cut, Patch, cut
-from .deliver import move_in_place, read_run, run_of
+from .deliver import move_in_place, read_row, read_run, run_of
 from .hold import Cache, Tile, Turn, holdings_of
 from .normalise import Grid, Selection, selection_of, size_of
 from .stream import Draft, Stream
@@ -81,7 +82,7 @@ class Chunked:
         has_children = holdings.has_forked and self._address not in holdings.unknown_to_children
         return has_children or file.team.size > 1
 
-    # The short ways, for a call within one tile, or of one run in an unfiltered chunk
+    # The short ways, for a call within one tile, or of one run in each of a few unfiltered chunks
 
     def peek(self, dataset: DatasetId, key: Anything) -> Array | None:
         if self.turn.depth or self._holdings.waiting or not self.stored.is_exact or not self.shape:
@@ -98,20 +99,43 @@ class Chunked:
         if (tile := self.tiles.get(corner)) is not None:
             cells = self._within(tile, grid)
             return None if cells is None else cells.view(self._as_read).copy().reshape(grid.shape)
-        if (
-            self.stream.chain
-            or self._is_exposed
-            or (first := run_of(grid, self.chunks, corner)) is None
-        ):
+        if self.stream.chain or self._is_exposed:
             return None
-        if self._is_a_scan(corner) and self._may_hold(1, self.cache.least):
+        if (first := run_of(grid, self.chunks, corner)) is None:
+            return self._peek_along_a_row(dataset, grid, corner)
+        if not (addrs := self._addresses(dataset, [corner])):
             return None
-        self._recent.append(corner)
+        return read_run(self.store, addrs[0], first, grid.shape, self.stored.dtype)
+
+    def _peek_along_a_row(self, dataset: DatasetId, grid: Grid, corner: Corner) -> Array | None:
+        *above, row = grid.axes
+        edges = range(corner[-1], row[-1] + 1, self.chunks[-1])
+        if not (isinstance(row, range) and row.step == 1 and len(row) == prod(grid.shape)):
+            return None
+        if len(edges) > self.store.few_pieces or self.store.may_meet:
+            return None
+        if not (addrs := self._addresses(dataset, [(*corner[:-1], at) for at in edges])):
+            return None
+        first = 0
+        for axis, length, at in zip(above, self.chunks, corner, strict=False):
+            first = first * length + axis[0] - at
+        return read_row(self.store, addrs, first * edges.step, edges, row, self._as_read).reshape(
+            grid.shape
+        )
+
+    def _addresses(self, dataset: DatasetId, corners: list[Corner]) -> list[int] | None:
+        """Those of unfiltered chunks to be read in place. None if they had better be held."""
+        if self._is_a_scan(corners[0]) and self._may_hold(len(corners), self.cache.least):
+            return None
         directory = self.stream.directory
-        place = directory.known.get(corner) or call(None, directory.locate, dataset, [corner])[0]
-        if place is None or place[1] != self._chunk_bytes:
+        places = list(map(directory.known.get, corners))
+        if None in places:
+            places = call(None, directory.locate, dataset, corners)
+        addrs = [place[0] for place in places if place and place[1] == self._chunk_bytes]
+        if len(addrs) < len(corners):
             return None
-        return read_run(self.store, place[0], first, grid.shape, self.stored.dtype)
+        self._recent.append(corners[0])
+        return addrs
 
     def poke(self, grid: Grid, cells: Array) -> bool:
         if self.turn.depth or self.store.failure or self.store.file.inherited:
@@ -149,13 +173,17 @@ class Chunked:
     def read(self, dataset: DatasetId, selection: Selection, out: Array) -> bool:
         count, cuts = cut(selection, self.chunks)
         is_partial = size_of(selection) < count * self.stream.chunk_size
-        if not self.stream.can_read or (is_partial and self._is_better_in_hdf5(count)):
+        if is_partial and self._is_better_in_hdf5(count):
+            return False
+        if not (self.stream.can_read or self._may_hold_for_hdf5(count)):
             return False
         waiting = self._holdings.waiting.get(self._address)
         for batch in self._batches(cuts):
             if self._is_worth_caching(batch[0][0], count, out.nbytes):
                 self._load([each[0] for each in batch if each[0] not in self.tiles], ahead=True)
             rest = self._read_held(batch, out) if self.tiles else batch
+            if rest and not self.stream.can_read:
+                return False
             if rest:
                 self.stream.read(rest, out, out.size / count)
             for corner, where, taken in batch if waiting else ():
@@ -251,6 +279,11 @@ class Chunked:
         fits = count * self._chunk_bytes <= self._hdf5_room
         return fits and self._is_exposed and not self.is_common
 
+    def _may_hold_for_hdf5(self, count: int) -> bool:
+        """What only HDF5 can decode is held too, by a reader to whom a request costs little."""
+        is_near = self.store.file.mode == "r" and not self.store.is_remote
+        return is_near and self._may_hold(count, self.cache.least)
+
     def _may_hold(self, count: int, room: int) -> bool:
         return count * self._chunk_bytes <= room and not (self._is_exposed or self.is_common)
 
@@ -268,10 +301,10 @@ class Chunked:
         is_a_scan, has_calls = self._is_a_scan(first), bool(self._recent)
         self._recent.append(first)
         is_small = wanted_bytes < self.store.settings.small_bytes * count
-        if not self.stream.chain:  # The system has its own cache, so only calls are saved.
-            is_small &= wanted_bytes < 8 * self.store.settings.small_bytes
-            return is_a_scan and is_small and self._may_hold(count, self.cache.least)
         is_partial = wanted_bytes < count * self._chunk_bytes
+        if not self.stream.chain:  # The system has its own cache, so only calls are saved.
+            is_small &= is_partial or wanted_bytes < 8 * self.store.settings.small_bytes
+            return is_a_scan and is_small and self._may_hold(count, self.cache.least)
         if is_a_scan and (is_partial or is_small):
             return self._may_hold(count, self.cache.least)
         is_likely = is_partial or (has_calls and self._fits_whole)
@@ -288,10 +321,15 @@ class Chunked:
         boxes = [(corners[0], tuple(np.add(corners[-1], self.chunks).tolist()))]
         if list(_corners(*boxes[0], self.chunks, len(corners) + 1)) != corners:
             boxes = [(at, tuple(np.add(at, self.chunks).tolist())) for at in corners]
-        elif ahead:
-            boxes = [(corners[0], self._reach(*boxes[0], len(corners)))]
-        if corners[0] == self._next[0]:
-            self._leave_behind(corners[0])
+        elif ahead and (reach := self._reach(*boxes[0], len(corners))) != boxes[0][1]:
+            with suppress(OSError):  # The damage may be in a chunk that is not wanted.
+                self._hold([(corners[0], reach)])
+                return
+        self._hold(boxes)
+
+    def _hold(self, boxes: list[tuple[Corner, Corner]]) -> None:
+        if boxes[0][0] == self._next[0]:
+            self._leave_behind(boxes[0][0])
         tiles = [Tile(self, *box, self.chunks, self.stored.cell) for box in boxes]
         self.cache.make_room(sum(tile.cells.nbytes for tile in tiles))
         self.stream.load(tiles)

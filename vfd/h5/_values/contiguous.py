@@ -13,7 +13,7 @@ from .._bridge.types import Anything, Array, DatasetId, Shape
 from .._store.store import Store
 from .convert import StoredType
 from .cut import as_index
-from .deliver import move_in_place, read_run, run_of
+from .deliver import move_in_place, read_around, read_run, run_of
 from .normalise import Grid, Selection, selection_of
 
 
@@ -33,15 +33,17 @@ class Contiguous:
         return self._addr is not None
 
     def peek(self, dataset: DatasetId, key: Anything) -> Array | None:
-        """A read of one run of elements, which needs no HDF5."""
+        """A read of one run of elements, or of a few that are close together, which needs no HDF5."""
         if self._addr is None or not self.stored.is_exact:
             return None
         if type(key) is int and self.shape and 0 <= key < self.shape[0] and self._row:
             first, shape = key * self._row, self.shape[1:]
         else:
             grid = selection_of(key, self.shape)
-            if type(grid) is not Grid or (found := run_of(grid, self.shape, self._origin)) is None:
+            if type(grid) is not Grid:
                 return None
+            if (found := run_of(grid, self.shape, self._origin)) is None:
+                return read_around(self.store, self._addr, self.shape, grid, self.stored.dtype)
             first, shape = found, grid.shape
         return read_run(self.store, self._addr, first, shape, self.stored.dtype)
 

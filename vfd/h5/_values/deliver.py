@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from math import prod
 
@@ -16,7 +17,7 @@ from .._bridge.chunks import Place
 from .._bridge.types import Array, Bytes, Corner, DatasetId, Dtype, Integers, Shape
 from .._store.store import Store
 from .._workarounds import masks
-from .cut import Index, is_regular
+from .cut import Index, as_index, is_regular
 from .normalise import Grid
 
 _DRAW = vfd.MemType.DRAW
@@ -143,6 +144,33 @@ def read_run(store: Store, addr: int, first: int, shape: Shape, dtype: Dtype | N
     return values
 
 
+def read_row(
+    store: Store, addrs: list[int], first: int, edges: range, row: range, dtype: Dtype
+) -> Array:
+    """A row that crosses chunks, which begin at `edges`. In each, it is at position `first`."""
+    values, size = np.empty(len(row), dtype), dtype.itemsize
+    store.ways["one row"] += 1
+    room, before = values.view(np.uint8), (row.start - edges.start) * size
+    ends = range(edges.step * size - before, len(room) + edges.step * size, edges.step * size)
+    for addr, done, end in zip(addrs, [0, *ends], ends, strict=False):
+        store.read(_DRAW, addr + first * size + (0 if done else before), room[done:end])
+    return values
+
+
+def read_around(
+    store: Store, addr: int, shape: Shape, grid: Grid, dtype: Dtype | None
+) -> Array | None:
+    """Elements whose rows take few bytes are picked from those. None for any others."""
+    rows, row = grid.axes[0], prod(shape[1:])
+    low, count = int(rows[0]), int(rows[-1] - rows[0]) + 1
+    if count * row * np.dtype(dtype).itemsize > 4 * store.settings.small_bytes or store.may_meet:
+        return None
+    shifted = range(0, count, rows.step) if isinstance(rows, range) else rows - low
+    where = as_index(Grid((shifted, *grid.axes[1:]), grid.shape, grid.is_regular))
+    around = read_run(store, addr, low * row, (count, *shape[1:]), dtype)
+    return np.ascontiguousarray(around[where]).reshape(grid.shape)
+
+
 def _run_at(shape: Shape, where: Index, count: int) -> int | None:
     """The position of the first of `count` selected elements, if they follow each other."""
     first = last = 0
@@ -185,7 +213,19 @@ def move_in_place(
             packed = np.empty(sum(cells.size for cells in arrays), arrays[0].dtype)
         addrs = np.concatenate([starts for starts, _, _ in listed])
         sizes = np.repeat([size for _, size, _ in listed], [len(starts) for starts, _, _ in listed])
-        request.append(vfd.Vector(addrs, sizes, packed.view(np.uint8)))
+        room = packed.view(np.uint8)
+        if (
+            len(addrs) <= store.few_pieces
+            and not store.may_meet
+            and _are_few(store, len(addrs), len(room), np.ptp(addrs))
+        ):
+            move = store.write_own if writing else partial(store.read, _DRAW)
+            for addr, (start, stop) in zip(
+                addrs.tolist(), pairwise([0, *sizes.cumsum().tolist()]), strict=True
+            ):
+                move(addr, room[start:stop])
+        else:
+            request.append(vfd.Vector(addrs, sizes, room))
     if request:
         store.write_many_own(request) if writing else store.read_many(_DRAW, request)
     if not (writing or is_direct):

@@ -166,8 +166,9 @@ class ChunkedPipeline(Pipeline):
         # Looking a chunk up takes it out of HDF5's cache, where a loop of small calls needs it.
         is_cached = count * stream.chunk_bytes <= hdf5_chunks.DEFAULT_CACHE_BYTES
         is_small = is_cached and 2 * size_of(selection) < count * stream.chunk_size
-        is_far = self.store.few_pieces == 1
-        if not 1 < count <= self.store.settings.known_chunks or (is_small and not is_far):
+        if not 1 < count <= self.store.settings.known_chunks or (
+            is_small and not self.store.is_remote
+        ):
             return None
         places = filter(None, stream.directory.locate(self.dataset, [each[0] for each in cuts]))
         return ExpectedChunks(self.store.file, list(places), self.store.request_bytes)

@@ -97,6 +97,10 @@ class Stream:
         self._read([(corner, where, out, taken) for corner, where, taken in cuts], in_place)
 
     def load(self, tiles: Iterable[Tile]) -> None:
+        if not self.can_read:
+            for tile in tiles:
+                self._read_by_hdf5(tile.low, tile.cells)
+            return
         chunks = ((tile.cells, *each) for tile in tiles for each in tile.chunks.items())
         self._read([(corner, self.whole, cells, index) for cells, corner, index in chunks], False)
 
@@ -262,20 +266,23 @@ class Stream:
         places = self.directory.locate(self.dataset, corners) if corners else []
         found = {corner: place for corner, place in zip(corners, places, strict=True) if place}
         if not self.chain.decodes:
-            return {corner: self._read_by_hdf5(corner) for corner in found}
+            empty = partial(np.empty, self.chunks, self._stored.cell)
+            return {corner: self._read_by_hdf5(corner, empty()) for corner in found}
         return dict(zip(found, self._fetched([*found.values()]), strict=True)) if found else {}
 
     def _is_whole(self, corner: Corner, changes: Iterable[Change]) -> bool:
         inside = self.inside(corner, self.shape)
         return any(isinstance(change, Encoded) or change.covers(inside) for change in changes)
 
-    def _read_by_hdf5(self, corner: Corner) -> Array:
-        chunk, inside = np.full(self.chunks, self.fill[0]), self.inside(corner, self.shape)
-        in_file, in_memory = self.dataset.get_space(), h5s.create_simple(self.chunks)
+    def _read_by_hdf5(self, corner: Corner, cells: Array) -> Array:
+        """Fill a box of whole chunks."""
+        cells[...] = self.fill[0]
+        inside = tuple(map(min, cells.shape, map(operator.sub, self.shape, corner)))
+        in_file, in_memory = self.dataset.get_space(), h5s.create_simple(cells.shape)
         in_file.select_hyperslab(corner, inside)
         in_memory.select_hyperslab((0,) * len(corner), inside)
-        h5d.DatasetID.read(self.dataset, in_memory, in_file, chunk, self._stored.id)
-        return chunk
+        h5d.DatasetID.read(self.dataset, in_memory, in_file, cells, self._stored.id)
+        return cells
 
     def _build(
         self,
