@@ -61,11 +61,12 @@ def test_many_chunks_move_in_a_few_requests(path, filters):
     values = np.random.default_rng(0).integers(0, 9, (160, 160))
     with vfd.h5.File(path, "w", driver="log") as file:
         file.create_dataset("d", data=values, chunks=(10, 10), **filters)
-    assert len(raw_calls(path, "write")) <= 2 or filters == FILTERS[-1]
+    # HDF5 applies lzf, and writes each chunk once, as it leaves its cache.
+    assert 0 < len(raw_calls(path, "write")) <= (256 if filters == FILTERS[-1] else 2)
     with vfd.h5.File(path, driver="log") as file:
         file["d"].read_direct(found := np.empty_like(values))
         assert_array_equal([file["d"][...], found], [values] * 2)
-    assert len(raw_calls(path, "read")) <= 4
+    assert 0 < len(raw_calls(path, "read")) <= 4
 
 
 def test_metadata_is_read_in_blocks(path):
