@@ -10,6 +10,7 @@ from differential.dice import Dice
 from helpers import driver_named
 
 import vfd
+from vfd.h5._values.hold import Cache
 
 each = pytest.mark.parametrize
 QUICK, SLOW = range(10), range(10, 10 + int(os.environ.get("VFD_PROGRAMS", 60)))
@@ -79,4 +80,14 @@ class TestTheProgramsNotice:
 
         monkeypatch.setattr(vfd.h5.File, "create_dataset", refuse)
         with pytest.raises(NotImplementedError):
+            self.run(tmp_path)
+
+    def test_a_cache_that_miscounts(self, tmp_path, monkeypatch):
+        def add(cache, tile):
+            honest(cache, tile)
+            cache._used += 1
+
+        honest = Cache.add
+        monkeypatch.setattr(Cache, "add", add)
+        with pytest.raises(AssertionError, match="the cache's count"):
             self.run(tmp_path)

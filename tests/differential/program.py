@@ -15,6 +15,7 @@ from . import (
     steps_second,
     steps_structure,
 )
+from .invariants import assert_invariants
 from .state import State
 
 # Steps and features to do without, for narrowing a failure down: names with commas between.
@@ -80,6 +81,7 @@ def _step(state, steps):
     step = state.dice.weighted(steps) if state.entries else steps_structure.create
     if step.__name__ not in state.leave_out:
         step(state)
+        assert_invariants()
 
 
 class Program:
