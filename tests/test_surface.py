@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 
+import h5py
 import pytest
 from helpers import ROOT
 
@@ -41,7 +42,19 @@ def surface(module):
                 yield f"{path}.{member}{signature(found) if callable(found) else ''}"
 
 
+def dataset_surface():
+    """What a dataset has beyond h5py's. Its class has no public name."""
+    with vfd.h5.File("surface.h5", "w", driver="core", backing_store=False) as file:
+        kind = type(file.create_dataset("d", (1,), "i4"))
+    for name in sorted({*dir(kind)} - {*dir(h5py.Dataset)}):
+        if not name.startswith(("_", "vfd_")):
+            found = getattr(kind, name)
+            yield f"Dataset.{name}{signature(found) if callable(found) else ''}"
+
+
 def listing(part):
+    if part == "dataset":
+        return list(dataset_surface())
     if part != "options":
         return list(surface(importlib.import_module(part)))
     return [
@@ -51,12 +64,12 @@ def listing(part):
     ]
 
 
-@pytest.mark.parametrize("part", [*MODULES, "options"])
+@pytest.mark.parametrize("part", [*MODULES, "dataset", "options"])
 def test_the_surface_is_as_released(part):
     assert listing(part) == (ROOT / "tests" / "surface" / f"{part}.txt").read_text().splitlines()
 
 
-@pytest.mark.parametrize("module", MODULES)
+@pytest.mark.parametrize("module", [*MODULES, "dataset"])
 def test_every_public_name_is_in_the_manual(module):
     """As code, and not as an English word that happens to be there."""
     manual = " ".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
