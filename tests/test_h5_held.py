@@ -1,0 +1,80 @@
+"""What this process holds of a dataset, against the other ways to see or change it."""
+
+import tracemalloc
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import vfd
+
+each = pytest.mark.parametrize
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "f.h5"
+
+
+@each("closed", ["a second opening", "the identifier"])
+def test_a_closed_handle_says_nothing_of_the_next_dataset_at_its_address(path, closed):
+    with vfd.h5.File(path, "w") as file:
+        file.create_dataset("old", data=np.arange(100), chunks=(10,))
+        second = vfd.h5.File(path, "r+")
+        kept = second["old"]
+        assert kept[3] == 3
+        if closed == "the identifier":
+            kept.id.close()
+        second.close()
+        del file["old"]
+        file.create_dataset("new", (100,), "f8", chunks=(10,))[...] = np.arange(100)
+    with h5py.File(path) as file:
+        assert_array_equal(file["new"], np.arange(100))
+
+
+@each(("kind", "given"), [(h5py.Dataset, [0]), (h5py.Datatype, np.dtype("i4"))])
+def test_any_identifier_leads_to_every_datasets_values(path, kind, given):
+    with vfd.h5.File(path, "w") as file:
+        file["a"] = given
+        wrapped = kind(file["a"].id)
+        other = file.create_dataset("b", (100,), "i4", chunks=(50,), compression="gzip")
+        other[:2] = 1, 2
+        assert wrapped.parent["b"][:2].tolist() == [1, 2]
+
+
+def test_a_virtual_dataset_is_assigned_its_own_source(path):
+    with vfd.h5.File(path, "w") as file:
+        source = file.create_dataset("s", data=np.arange(4), compression="gzip")
+        layout, mapped = h5py.VirtualLayout((4,), "i8"), h5py.VirtualSource(source)
+        layout[:2], layout[2:] = mapped[2:], mapped[:2]
+        file.create_virtual_dataset("v", layout)[...] = source
+        assert source[...].tolist() == [2, 3, 0, 1]
+
+
+def test_rdcc_nbytes_bounds_the_memory_of_tiny_chunks(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("d", (1 << 14,), "u1", chunks=(1,))
+    with vfd.h5.File(path, rdcc_nbytes=64 << 10) as file:
+        dataset = file["d"]
+        assert not any(dataset[number] for number in range(3))
+        tracemalloc.start()
+        try:
+            assert not any(dataset[number] for number in range(3, 3000))
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert held < 256 << 10
+
+
+@each("call", ["d[0]", "d[...]", "d.read_direct(np.zeros(4))"])
+def test_a_read_of_a_closed_files_dataset_raises_what_h5py_raises(path, call):
+    def raised(opener):
+        with opener(path, "w") as file:
+            dataset = file.create_dataset("d", (4,), "i4", compression="gzip")
+            dataset[0] = 1
+        with pytest.raises((ValueError, RuntimeError)) as caught:
+            eval(call, {"d": dataset, "np": np})
+        return caught.type
+
+    assert raised(vfd.h5.File) is raised(h5py.File)
