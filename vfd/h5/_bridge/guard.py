@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` converts to enums, ten times slower.
 import gc
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -32,6 +33,7 @@ class _State:
     def __init__(self) -> None:
         self.depth = 0  # 0 outside our calls, as under h5py's low-level API.
         self.caller: object = None
+        self.was_collecting = False
         self.errors: list[BaseException] = []
         # The other files that HDF5 asked for, by their last name, and why each did not open.
         self.sought: dict[str, BaseException | None] = {}
@@ -83,7 +85,8 @@ class _Signals:
 
 
 state, _signals = _State(), _Signals()
-_stepped_out: set[int] = set()
+# For each such thread, whether its call has switched the collector off.
+_stepped_out: dict[int, bool] = {}
 
 
 def call(caller: object, action: Callable[..., T], /, *arguments: Any, **keywords: Any) -> T:
@@ -94,7 +97,7 @@ def call(caller: object, action: Callable[..., T], /, *arguments: Any, **keyword
             if on_main_thread := threading.get_ident() == threading.main_thread().ident:
                 _signals.defer()
             # The collector's hook costs a pass over all ids, so collections are put off.
-            was_collecting = gc.isenabled()
+            was_collecting = state.was_collecting = gc.isenabled()
             gc.disable()
             collector.watch()
         state.caller = caller
@@ -127,7 +130,7 @@ def stepping_out() -> Iterator[None]:
     """Within a call, but outside HDF5: leave h5py to other threads, whose calls begin afresh."""
     ours, holds = vars(state).copy(), 0
     vars(state).update(vars(_State()))
-    _stepped_out.add(threading.get_ident())
+    _stepped_out[threading.get_ident()] = ours["depth"] > 0 and ours["was_collecting"]
     try:
         while phil._is_owned():
             phil.release()
@@ -136,8 +139,18 @@ def stepping_out() -> Iterator[None]:
     finally:
         for _ in range(holds):
             phil.acquire()
-        _stepped_out.discard(threading.get_ident())
+        _stepped_out.pop(threading.get_ident(), None)
         vars(state).update(ours)
+
+
+def _in_the_child() -> None:
+    """The threads that had stepped out are gone, and their calls never end."""
+    if any(_stepped_out.values()):
+        gc.enable()
+    _stepped_out.clear()
+
+
+os.register_at_fork(after_in_child=_in_the_child)
 
 
 def require_no_call() -> None:

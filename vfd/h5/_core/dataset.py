@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property, partial
 from math import prod
 
@@ -61,7 +61,11 @@ class Dataset(InAFile, h5py.Dataset):
         ValueError
             If the rows have another shape, or the dataset may not grow that far. It is unchanged.
         """
-        return self.vfd_session.append(self, rows)
+        if isinstance(rows, h5py.Dataset):
+            rows = rows[...]
+        # One turn, so that no other thread is given the same rows.
+        with way.turn() if (way := self._way()) else nullcontext():
+            return self.vfd_session.append(self, rows)
 
     @cached_property
     def vfd_pipeline(self) -> Pipeline | None:
@@ -155,6 +159,9 @@ class Dataset(InAFile, h5py.Dataset):
         return layout.poke(grid, array.view(stored.cell).reshape(grid.counts))
 
     def _assign(self, key: Anything, value: Anything) -> None:
+        if isinstance(value, h5py.Dataset) and value.shape is not None:
+            # Read later, it would take a second turn, and hold chunks that HDF5 is changing.
+            value = value[...]
         if (way := self._way()) is None or way.store.file.mode == "r":
             self._through_hdf5(None, None, super().__setitem__, key, value, writing=True)
             return

@@ -49,14 +49,8 @@ class InAFile(metaclass=private.StandsIn):
             identifier = private.id_of(self)
             if state.depth or self._is_exposed or not private.asker_may_reach_values():
                 return identifier
-            if identifier.valid and isinstance(self, h5py.Group | h5py.Dataset):
-                session, is_plain = self.vfd_session, isinstance(self, h5py.Dataset)
-                call(
-                    session,
-                    lambda: session.expose(
-                        identifier, is_a_dataset=is_plain and not self.is_virtual
-                    ),
-                )
+            if identifier.valid:  # Any identifier leads to its file, and so to every dataset.
+                call(self.vfd_session, self.vfd_session.expose, identifier)
             self._is_exposed = True
             return identifier
 

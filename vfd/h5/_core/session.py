@@ -93,11 +93,11 @@ class Session:
             self._file_number = number
         return store if isinstance(store, Store) else None, address
 
-    def expose(self, thing: ObjectId, *, is_a_dataset: bool) -> None:
+    def expose(self, thing: ObjectId) -> None:
         """The program is given an identifier, with which it can read and write unseen."""
-        store, address = self.place_of(thing)
+        store, _ = self.place_of(thing)
         if store is not None and store.file.mode != "r" and store.file.team.size == 1:
-            holdings_of(store).expose(address if is_a_dataset else None)
+            holdings_of(store).expose()
 
     # What differs on ranks
 
@@ -145,6 +145,7 @@ class Session:
     def advance(self) -> bool:
         """Collective: whether there is anything newer. The store moves on, unless it is shared."""
         store, file = self.store, self.store.file
+        holdings_of(store).settle()  # Another thread's read must end within its commit.
         if file.mode == "r" and store.was_shared:
             path, journal = store.absolute_path, bool(file.journal)
             moved = is_outdated(path, file.driver, file.version, journal=journal)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, product
 from math import prod
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .._store.store import Store
 from .convert import StoredType
 from .cut import Cut, Patch, cut
 from .deliver import move_in_place, read_row, read_run, run_of
-from .hold import Cache, Tile, Turn, holdings_of
+from .hold import LEAST_WEIGHT, Cache, Tile, Turn, holdings_of
 from .normalise import Grid, Selection, selection_of, size_of
 from .stream import Draft, Stream
 
@@ -41,11 +42,13 @@ class Chunked:
         self.cache = self._holdings.cache if room is None else Cache(room)
         self._hdf5_room = hdf5_chunks.DEFAULT_CACHE_BYTES if room is None else room
         self.turn, self.handles = Turn(), 0
+        self.identifiers = WeakValueDictionary[int, DatasetId]()
         self.tiles: dict[Corner, Tile] = {}
         self.shape: Shape = ()
         self._as_read = (
             stored.dtype if stored.is_exact and stored.dtype is not None else stored.cell
         )
+        self._weight = max(self._chunk_bytes, LEAST_WEIGHT)
         self._origin = (0,) * (len(self.chunks) - 1)
         # The first chunk of each of the last few calls, and how many chunks have been missed.
         self._recent, self._misses = deque[Corner](maxlen=4), 0
@@ -56,7 +59,7 @@ class Chunked:
         stream.dataset = dataset
         if not self.shape or self.store.file.mode != "r":
             self.resized(dataset.shape)
-        if self._is_exposed:
+        if self._holdings.is_exposed:
             stream.directory.known.clear()
 
     def end(self) -> None:
@@ -69,9 +72,9 @@ class Chunked:
         self.shape = self.stream.shape = shape
 
     @property
-    def _is_exposed(self) -> bool:
-        exposed = self._holdings.exposed
-        return None in exposed or self._address in exposed
+    def is_open(self) -> bool:
+        """Once all its handles are closed, a writer may give its address to another dataset."""
+        return self.store.file.mode == "r" or any(x.valid for x in self.identifiers.values())
 
     @property
     def is_common(self) -> bool:
@@ -99,7 +102,7 @@ class Chunked:
         if (tile := self.tiles.get(corner)) is not None:
             cells = self._within(tile, grid)
             return None if cells is None else cells.view(self._as_read).copy().reshape(grid.shape)
-        if self.stream.chain or self._is_exposed:
+        if self.stream.chain or self._holdings.is_exposed:
             return None
         if (first := run_of(grid, self.chunks, corner)) is None:
             return self._peek_along_a_row(dataset, grid, corner)
@@ -277,7 +280,7 @@ class Chunked:
     def _is_better_in_hdf5(self, count: int) -> bool:
         """Where we may hold nothing, HDF5's own cache can."""
         fits = count * self._chunk_bytes <= self._hdf5_room
-        return fits and self._is_exposed and not self.is_common
+        return fits and self._holdings.is_exposed and not self.is_common
 
     def _may_hold_for_hdf5(self, count: int) -> bool:
         """What only HDF5 can decode is held too, by a reader to whom a request costs little."""
@@ -285,7 +288,7 @@ class Chunked:
         return is_near and self._may_hold(count, self.cache.least)
 
     def _may_hold(self, count: int, room: int) -> bool:
-        return count * self._chunk_bytes <= room and not (self._is_exposed or self.is_common)
+        return count * self._weight <= room and not (self._holdings.is_exposed or self.is_common)
 
     def _is_a_scan(self, first: Corner) -> bool:
         """A scan comes back to its chunks, or goes on to the next. Random access may never."""
@@ -331,7 +334,7 @@ class Chunked:
         if boxes[0][0] == self._next[0]:
             self._leave_behind(boxes[0][0])
         tiles = [Tile(self, *box, self.chunks, self.stored.cell) for box in boxes]
-        self.cache.make_room(sum(tile.cells.nbytes for tile in tiles))
+        self.cache.make_room(sum(len(tile.chunks) for tile in tiles) * self._weight)
         self.stream.load(tiles)
         for tile in tiles:
             within = tuple(map(slice, self.shape[1:]))
@@ -344,17 +347,13 @@ class Chunked:
 
     def _reach(self, low: Corner, high: Corner, count: int) -> Corner:
         """A scan's tiles grow along axis 0. So do those of a small dataset that is much used."""
-        height, most = (
-            high[0] - low[0],
-            min(self.store.settings.ahead_bytes, self.cache.least // 4),
-        )
+        ahead = self.store.settings.ahead_bytes * (4 if self.stream.chain else 1)  # For threads.
+        height, most = high[0] - low[0], min(ahead, self.cache.least // 4)
         if low == self._next[0]:
             wanted = 2 * self._next[1]
         else:
             wanted = height * (self._misses // 4 if self._fits_whole and self.stream.chain else 0)
-        stop = min(
-            low[0] + min(wanted, height * (most // (count * self._chunk_bytes))), self.shape[0]
-        )
+        stop = min(low[0] + min(wanted, height * (most // (count * self._weight))), self.shape[0])
         while high[0] < stop:
             further = (high[0] + self.chunks[0], *high[1:])
             if any(at in self.tiles for at in _corners((high[0], *low[1:]), further, self.chunks)):

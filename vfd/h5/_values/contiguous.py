@@ -33,7 +33,7 @@ class Contiguous:
         return self._addr is not None
 
     def peek(self, dataset: DatasetId, key: Anything) -> Array | None:
-        """A read of one run of elements, or of a few that are close together, which needs no HDF5."""
+        """A read of one run, or of elements that are close together, which needs no HDF5."""
         if self._addr is None or not self.stored.is_exact:
             return None
         if type(key) is int and self.shape and 0 <= key < self.shape[0] and self._row:

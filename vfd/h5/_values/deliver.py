@@ -213,24 +213,24 @@ def move_in_place(
             packed = np.empty(sum(cells.size for cells in arrays), arrays[0].dtype)
         addrs = np.concatenate([starts for starts, _, _ in listed])
         sizes = np.repeat([size for _, size, _ in listed], [len(starts) for starts, _, _ in listed])
-        room = packed.view(np.uint8)
-        if (
-            len(addrs) <= store.few_pieces
-            and not store.may_meet
-            and _are_few(store, len(addrs), len(room), np.ptp(addrs))
-        ):
-            move = store.write_own if writing else partial(store.read, _DRAW)
-            for addr, (start, stop) in zip(
-                addrs.tolist(), pairwise([0, *sizes.cumsum().tolist()]), strict=True
-            ):
-                move(addr, room[start:stop])
-        else:
-            request.append(vfd.Vector(addrs, sizes, room))
+        request += _move_if_few(store, addrs, sizes, packed.view(np.uint8), writing)
     if request:
         store.write_many_own(request) if writing else store.read_many(_DRAW, request)
     if not (writing or is_direct):
         for cells, end in zip(arrays, accumulate(cells.size for cells in arrays), strict=True):
             cells[...] = packed[end - cells.size : end].reshape(cells.shape)
+
+
+def _move_if_few(
+    store: Store, addrs: Integers, sizes: Integers, room: Bytes, writing: bool
+) -> list[vfd.Vector]:
+    """Returns what is left to move. In a block, the ranks may move even a few runs together."""
+    if store.is_in_a_block or not _are_few(store, len(addrs), len(room), int(np.ptp(addrs))):
+        return [vfd.Vector(addrs, sizes, room)]
+    move, ends = store.write_own if writing else partial(store.read, _DRAW), sizes.cumsum().tolist()
+    for addr, start, stop in zip(addrs.tolist(), [0, *ends], ends, strict=False):
+        move(addr, room[start:stop])
+    return []
 
 
 def _move_run(store: Store, addr: int, cells: Array, writing: bool) -> None:

@@ -25,6 +25,8 @@ from .cut import Index, Patch
 from .encode import Encoded
 
 Change = Patch | Encoded
+# What it takes to list a held chunk, however few bytes it has.
+LEAST_WEIGHT = 256
 
 
 class Holder(Protocol):
@@ -64,9 +66,11 @@ class Turn:
         """Do it now, unless another thread has the turn."""
         if not self._lock.acquire(blocking=False):
             return False
-        self._lock.release()
-        with self:
-            work()
+        try:
+            with self:
+                work()
+        finally:
+            self._lock.release()
         return True
 
     def __enter__(self) -> None:
@@ -130,7 +134,7 @@ class Cache:
 
 
 def _weight(tile: Tile) -> int:
-    return tile.cells.nbytes + 256 * len(tile.chunks)
+    return max(tile.cells.nbytes, LEAST_WEIGHT * len(tile.chunks))
 
 
 class Holdings:
@@ -141,8 +145,8 @@ class Holdings:
         self.cache = Cache(settings.cache_bytes, settings.cache_bytes // 4)
         self.datasets: dict[int, Holder] = {}
         self.waiting: dict[int, Waiting] = {}
-        # Where the program has an identifier, it can reach the chunks unseen. None is any dataset.
-        self.exposed: set[int | None] = set()
+        # A program that has any identifier of the file can reach every chunk unseen.
+        self.is_exposed = False
         # A forked child may write any unfiltered dataset that had chunks at the fork.
         self.has_forked, self.unknown_to_children = False, set[int]()
         self.settling = Turn()
@@ -164,9 +168,9 @@ class Holdings:
             with holder.turn:
                 holder.forget()
 
-    def expose(self, address: int | None) -> None:
-        self.exposed.add(address)
-        self.settle(forgetting=True) if address is None else self.forget(address)
+    def expose(self) -> None:
+        self.is_exposed = True
+        self.settle(forgetting=True)
 
     def lend(self) -> None:
         self.has_forked, self.unknown_to_children = True, set()

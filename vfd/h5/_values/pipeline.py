@@ -128,6 +128,7 @@ class ChunkedPipeline(Pipeline):
         super().__init__(dataset, layout)
         self._holdings, self._address = holdings_of(layout.store), address
         layout.handles += 1
+        layout.identifiers[id(dataset)] = dataset
         collector.keep_while_busy(self)
 
     def turn(self) -> AbstractContextManager[None]:
@@ -194,7 +195,7 @@ def pipeline_of(
 ) -> Pipeline | None:
     """None for a dataset whose values are not plain bytes in this file: HDF5 keeps those."""
     holdings = holdings_of(store)
-    if isinstance(layout := holdings.datasets.get(address), Chunked):
+    if isinstance(layout := holdings.datasets.get(address), Chunked) and layout.is_open:
         return ChunkedPipeline(dataset, layout, address)
     stored = stored_type(dataset.get_type())
     if stored.has_objects or (shape := dataset.shape) is None:

@@ -73,12 +73,13 @@ class Stream:
         is_free = is_long and self.chain.encodes and (file.team.size == 1 or file.mode == "r")
         return in_order(jobs, threads, stepping_out if is_free else nullcontext)
 
-    def _plan(self, count: int) -> tuple[int, int]:
+    def _plan(self, count: int, *, decoding: bool = False) -> tuple[int, int]:
         """How many threads code so many chunks, and how many chunks make one job."""
         settings, total = self._settings, count * self.chunk_bytes
         most = settings.job_bytes if self.chain else settings.request_bytes
         least = most // 8 if self.chain else most // 2
-        if count == 1 or total < 2 * least:
+        # Starting threads takes as long as decoding a job.
+        if count == 1 or total < (2 * most if decoding else 4 * least if self.chain else most):
             return 1, count
         threads = settings.threads or thread_count(self._store.file.team.size)
         threads = max(1, min(threads, 2 * settings.large_chunk_bytes // self.chunk_bytes))
@@ -113,7 +114,7 @@ class Stream:
                 found.append((place, each))
         try:
             if found and self.chain:
-                threads, each_job = self._plan(len(found))
+                threads, each_job = self._plan(len(found), decoding=True)
                 for _ in self._run(self._decoding(found, each_job), threads, len(found)):
                     pass
             elif any(place[1] != self.chunk_bytes for place, _ in found):
