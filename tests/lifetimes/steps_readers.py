@@ -70,9 +70,6 @@ def unpickle(life, stored):
     pickled, original = life.pick(*life.pickles)
     stored = original.stored
     actor = _host(life, stored)
-    # In HDF5 it would share such a reader's file, and so not notice that the version is gone.
-    if life.setting.hdf5 and any(r.actor is actor and r.shows is None for r in stored.readers):
-        return False
     _make_room(life, stored)
     reader = replace(original, actor=actor, key=next(life.keys))
     life.tell(reader, "is unpickled from", original)

@@ -124,6 +124,9 @@ def _open_already(options: Options) -> Store | None:
     if options.comm is not None or options.staged:
         return None
     if options.version is not None:
+        # Only a reader of a journal or a URL notices a change. Any other is shared as a twin,
+        # once opening the file has shown that the version is still there.
+        journal = journal or "://" not in path
         return sharing.find_reader(path, driver, options.version, journal=journal)
     return None if journal else sharing.find(path, driver, writing=options.mode != "r")
 
