@@ -1,13 +1,16 @@
 """Cases that random lifetimes have met, but that no seed is sure to meet again."""
 
 import errno
+import gc
 import pickle
 
 import numpy as np
 import pytest
+from h5py._objects import phil
 
 import vfd
 import vfd.h5
+from vfd.h5._bridge import collector
 
 
 def test_a_pickle_does_not_share_a_plain_reader_whose_file_has_changed(tmp_path):
@@ -22,3 +25,26 @@ def test_a_pickle_does_not_share_a_plain_reader_whose_file_has_changed(tmp_path)
         with pytest.raises(vfd.DamagedError) as raised:
             pickle.loads(pickled)
         assert raised.value.errno == errno.ESTALE
+
+
+def test_a_dropped_file_closes_at_once_after_a_collection_under_h5pys_lock(tmp_path):
+    file = vfd.h5.File(tmp_path / "f", "w")
+    dataset = file.create_dataset("x", (10,), "u1", chunks=(5,))
+    dataset[0] = 1
+    underneath = file.vfd_session.store.file
+    with phil:
+        gc.collect()
+    del file, dataset
+    assert underneath.closed
+
+
+def test_a_collection_under_h5pys_lock_leaves_a_file_in_a_cycle_for_later(tmp_path):
+    cycle = [vfd.h5.File(tmp_path / "f", "w")]
+    cycle.append(cycle)
+    underneath = cycle[0].vfd_session.store.file
+    with phil:
+        del cycle
+        gc.collect()
+        assert not underneath.closed
+    collector.let_go()
+    assert underneath.closed

@@ -6,10 +6,12 @@ thread it waits for h5py's lock, whose holder is waiting for that thread.
 
 import gc
 import operator
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import h5py
@@ -49,7 +51,18 @@ class _Phases:
         else:
             # An id that is being freed right now is still in the table, but no longer tracked.
             ids = (reference() for reference in list(_every_id().values()))
-            _kept[:] = [*filter(gc.is_tracked, ids), *_calling_hdf5]
+            things = [*filter(gc.is_tracked, ids), *_calling_hdf5]
+            _kept[:] = {id(thing): thing for thing in things}.values()
+            self.after = partial(operator.setitem, _kept, slice(None), _unused())
+
+
+def _unused() -> Iterator[Any]:
+    """What only `_kept` holds. The rest must leave it, or a file would outlive its last use.
+
+    It is evaluated when it is read, and without Python. The list, `compress` and the call of
+    `getrefcount` have a reference each.
+    """
+    return compress(_kept, map(partial(operator.ge, 3), map(sys.getrefcount, _kept)))
 
 
 def keep_while_busy(thing: object) -> None:
