@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 from h5py._objects import phil
+from helpers import script, succeeds
 
 import vfd
 import vfd.h5
@@ -48,3 +49,24 @@ def test_a_collection_under_h5pys_lock_leaves_a_file_in_a_cycle_for_later(tmp_pa
         assert not underneath.closed
     collector.let_go()
     assert underneath.closed
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_close_unlocks_a_file_that_hdf5_will_not_let_go_of(tmp_path, flushes):
+    """It runs in a process of its own, since HDF5 still has the file at exit."""
+    code = f"""
+        import os, sys, pytest, vfd, vfd.h5
+        path = sys.argv[1]
+        with vfd.h5.File(path, "w") as file:
+            file["x"] = 1
+        file = vfd.h5.File(path, "r+", journal=True)
+        os.truncate(path, 0)
+        with pytest.raises(ValueError, match="symbol table"):
+            file.create_dataset("y", (2,), "u1")
+        if {flushes}:
+            pytest.raises(vfd.DamagedError, file.flush)
+        pytest.raises(vfd.DamagedError, file.close)
+        with vfd.h5.File(path, "w") as file:
+            file["z"] = 3
+    """
+    succeeds(script(code, tmp_path / "f"))

@@ -355,9 +355,21 @@ class Store:
 
     def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
         """Have HDF5 close its objects and the file."""
-        close_ids()
-        if self._users > 1 and self.file.mode != "r" and (self.file.staged or self.file.journal):
-            files.close_everything(self)  # Another identifier must not get to decide the ending.
+        try:
+            close_ids()
+        finally:
+            file = self.file
+            if self._users > 1 and file.mode != "r" and (file.staged or file.journal):
+                self._take_from_hdf5()
+
+    def _take_from_hdf5(self) -> None:
+        files.close_everything(self)  # Another identifier must not get to decide the ending.
+        if self._users > 1:
+            # A call that meets damage can leak an object. HDF5 then never flushes or closes.
+            self._users = 1
+            if self.failure is None:
+                text = "HDF5 did not let go of the file, so its last changes cannot be kept"
+                self.fail(vfd.DamagedError(errno.EIO, text, self.file.path))
 
     def _close(self, ending: Ending) -> None:
         if not self.file.closed:
