@@ -70,3 +70,19 @@ def test_close_unlocks_a_file_that_hdf5_will_not_let_go_of(tmp_path, flushes):
             file["z"] = 3
     """
     succeeds(script(code, tmp_path / "f"))
+
+
+def test_a_child_that_exits_spares_its_parent_if_mpi4py_is_not_to_finalise(tmp_path):
+    code = """
+        import os, sys, mpi4py, vfd
+        mpi4py.rc.finalize = False
+        file = vfd.open(sys.argv[1], "w", driver="mpio")
+        if not os.fork():
+            sys.exit(0)
+        assert os.wait()[1] == 0
+        file.write(file.allocate(4), b"data")
+        file.close()
+        vfd.load_mpi().Finalize()
+    """
+    assert succeeds(script(code, tmp_path / "f")) == ""
+    assert (tmp_path / "f").read_bytes() == b"data"
