@@ -30,7 +30,7 @@ def _check_dataset(store, layout):
     for tile in tiles:
         assert tile.holder is layout and tile.changed <= tile.chunks.keys(), "a stray change"
         assert writes_alone or not tile.changed, "a change is held in a file that others use"
-    assert not (tiles and layout._is_exposed), "an exposed dataset has chunks held"
+    assert not (tiles and layout._holdings.is_exposed), "an exposed file has chunks held"
     assert not (tiles and layout.is_common), "a common dataset has chunks held"
 
 

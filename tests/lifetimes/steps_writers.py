@@ -91,8 +91,7 @@ def flush_within_a_write(life, stored):
     if not (writer and writer.is_followed and writer.pending):
         return False
     change, after = draw_overwrite(life, writer.pending)
-    # In HDF5, a handler's flush that is refused can make every later call fail too.
-    by = "thread" if life.setting.hdf5 else life.pick("signal", "signal", "thread")
+    by = life.pick("signal", "signal", "thread")
     moment = life.moment()
     life.tell(writer, "does", described(change), "and a", by, "flushes at", moment)
     seen = writer.actor.ask("flushed_in", moment, by, writer.key, stored.path, *change)
