@@ -78,3 +78,31 @@ def test_a_read_of_a_closed_files_dataset_raises_what_h5py_raises(path, call):
         return caught.type
 
     assert raised(vfd.h5.File) is raised(h5py.File)
+
+
+@pytest.mark.parametrize("compression", ["gzip", "lzf"])
+def test_a_scan_reads_every_row_before_a_damaged_chunk(tmp_path, compression):
+    values = np.arange(64 * 50).reshape(64, 50)
+    with h5py.File(path := tmp_path / "f.h5", "w") as file:
+        file.create_dataset("d", data=values, chunks=(2, 50), compression=compression)
+        file["d"].id.write_direct_chunk((40, 0), b"\xff" * 30)
+    with vfd.h5.File(path) as file:
+        dataset = file["d"]
+        assert np.array_equal([dataset[row] for row in range(40)], values[:40])
+        with pytest.raises(OSError):
+            dataset[40]
+
+
+def test_rows_across_chunks_and_close_elements_take_a_short_way(tmp_path):
+    values = np.arange(4 * 30 * 50).reshape(4, 30, 50)
+    with h5py.File(path := tmp_path / "f.h5", "w") as file:
+        file.create_dataset("chunked", data=values, chunks=(2, 7, 8))
+        file["flat"] = values
+    with vfd.h5.File(path) as file:
+        chunked, flat, ways = file["chunked"], file["flat"], file.vfd_session.store.ways
+        chunked[0, 0, 0]
+        for key in [(3, 29), np.s_[0, 8, 5:43], np.s_[2:3, 15, 8:24]]:
+            assert np.array_equal(chunked[key], values[key])
+        for key in [np.s_[:, 3], np.s_[1::2, 2:9, ::7], np.s_[[0, 3], :5], np.s_[1:3, :, [4, 9]]]:
+            assert np.array_equal(flat[key], values[key])
+        assert (ways["one row"], ways["one run"], ways["in place"]) == (3, 4, 0)

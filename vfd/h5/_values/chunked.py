@@ -283,9 +283,8 @@ class Chunked:
         return fits and self._holdings.is_exposed and not self.is_common
 
     def _may_hold_for_hdf5(self, count: int) -> bool:
-        """What only HDF5 can decode is held too, by a reader to whom a request costs little."""
-        is_near = self.store.file.mode == "r" and not self.store.is_remote
-        return is_near and self._may_hold(count, self.cache.least)
+        """A reader also holds what only HDF5 can decode."""
+        return self.store.file.mode == "r" and self._may_hold(count, self.cache.least)
 
     def _may_hold(self, count: int, room: int) -> bool:
         return count * self._weight <= room and not (self._holdings.is_exposed or self.is_common)

@@ -162,7 +162,6 @@ class ChunkedPipeline(Pipeline):
                 layout.forget()
 
     def _expected(self, selection: Selection) -> ExpectedChunks | None:
-        """HDF5 applies these filters one chunk at a time, but the chunks are fetched together."""
         stream, (count, cuts) = self.layout.stream, cut(selection, self.layout.chunks)
         # Looking a chunk up takes it out of HDF5's cache, where a loop of small calls needs it.
         is_cached = count * stream.chunk_bytes <= hdf5_chunks.DEFAULT_CACHE_BYTES
@@ -171,8 +170,7 @@ class ChunkedPipeline(Pipeline):
             is_small and not self.store.is_remote
         ):
             return None
-        places = filter(None, stream.directory.locate(self.dataset, [each[0] for each in cuts]))
-        return ExpectedChunks(self.store.file, list(places), self.store.request_bytes)
+        return stream.expected([each[0] for each in cuts])
 
     def __del__(self) -> None:
         layout, holdings = self.layout, self._holdings

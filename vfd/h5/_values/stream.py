@@ -19,6 +19,7 @@ from .._bridge import chunks as hdf5_chunks
 from .._bridge.chunks import Place
 from .._bridge.guard import stepping_out
 from .._bridge.types import Array, Bytes, Corner, DatasetId, PropertyList, Shape
+from .._store.readahead import ExpectedChunks
 from .._store.store import Store
 from .convert import StoredType
 from .cut import Cut, Index, Patch, is_regular
@@ -100,10 +101,16 @@ class Stream:
     def load(self, tiles: Iterable[Tile]) -> None:
         if not self.can_read:
             for tile in tiles:
-                self._read_by_hdf5(tile.low, tile.cells)
+                with self._store.during(expected=self.expected([*tile.chunks])):
+                    self._read_by_hdf5(tile.low, tile.cells)
             return
         chunks = ((tile.cells, *each) for tile in tiles for each in tile.chunks.items())
         self._read([(corner, self.whole, cells, index) for cells, corner, index in chunks], False)
+
+    def expected(self, corners: list[Corner]) -> ExpectedChunks:
+        """HDF5 applies filters one chunk at a time, but the chunks can be fetched together."""
+        places = filter(None, self.directory.locate(self.dataset, corners))
+        return ExpectedChunks(self._store.file, list(places), self._store.request_bytes)
 
     def _read(self, wanted: list[_Wanted], in_place: bool) -> None:
         places, found = self.directory.locate(self.dataset, [each[0] for each in wanted]), []
