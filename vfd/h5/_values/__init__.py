@@ -3,6 +3,7 @@
     normalise.py   any index becomes a selection         convert.py   values take the stored type
     cut.py         the selection is cut by chunk
     hold.py        the chunks that this process holds: cached, changed, or waiting for other ranks
+    cached.py      which of a dataset's chunks are worth holding
     encode.py      a chain of codecs, on threads (`threads.py`)
     deliver.py     chunks get their addresses, and move
 
