@@ -11,7 +11,7 @@ COLLECTIVE = "^[A-DFH].*collective$|^G shared|^E holes"
 
 
 class TestMpio(Conformance):
-    driver, ranks = "mpio", (None, 2, 3)
+    driver, ranks = "mpio", (None, 2)
 
 
 class TestSeveralSubfiles(Conformance):
@@ -20,7 +20,7 @@ class TestSeveralSubfiles(Conformance):
 
 @pytest.mark.slow
 class TestMpioOnTheOtherRanks(TestMpio):
-    ranks = (1, 4)
+    ranks = (1, 3, 4)
 
 
 @pytest.mark.slow

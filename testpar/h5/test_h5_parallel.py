@@ -33,7 +33,7 @@ def stock(comm, folder):
     return h5py.File(folder / "f.h5", locking=False)
 
 
-@mpi(2, 3, 4)
+@mpi(2, *(pytest.param(ranks, marks=pytest.mark.slow) for ranks in (3, 4)))
 @each("driver", DRIVERS)
 @each("seed", range(2))
 def test_random_programs_match_serial_h5py(comm, folder, driver, seed):
