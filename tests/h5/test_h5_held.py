@@ -106,3 +106,13 @@ def test_rows_across_chunks_and_close_elements_take_a_short_way(tmp_path):
         for key in [np.s_[:, 3], np.s_[1::2, 2:9, ::7], np.s_[[0, 3], :5], np.s_[1:3, :, [4, 9]]]:
             assert np.array_equal(flat[key], values[key])
         assert (ways["one row"], ways["one run"], ways["in place"]) == (3, 4, 0)
+
+
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", "c16", "S3"])
+def test_a_few_elements_of_shuffled_chunks(tmp_path, dtype):
+    values = np.random.default_rng(0).integers(0, 200, (50, 70)).astype(dtype)
+    with h5py.File(path := tmp_path / "f.h5", "w") as file:
+        file.create_dataset("d", data=values, chunks=(20, 30), compression=1, shuffle=True)
+    with vfd.h5.File(path, rdcc_nbytes=0) as file:
+        for key in [7, [3, 21, 49], np.s_[::9, 2::7], np.s_[:, [0, 69]], values == values[0, 0]]:
+            assert np.array_equal(file["d"][key], values[key])

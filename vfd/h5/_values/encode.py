@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
-from h5py import h5s
+from h5py import h5s, h5z
 
 import vfd
 
@@ -17,6 +17,7 @@ from .._bridge.scratch import scratch_dataset
 from .._bridge.types import Anything, Array, Bytes, DatasetId, Shape
 from .._workarounds.masks import forget_last_chunk
 from .convert import StoredType
+from .cut import Index
 
 
 class Encoded(NamedTuple):
@@ -57,6 +58,27 @@ class Chain:
         """`inside` is how much of the chunk is within the dataset. Memory is bounded."""
         if not self.decodes:
             return self._decoded_by_hdf5(encoded)
+        data = self._unfiltered(encoded)
+        if len(data) != self._size:
+            # Some programs store an edge chunk without its padding, and HDF5 accepts that.
+            last = int(np.ravel_multi_index(tuple(n - 1 for n in inside), self._shape))
+            if not (last + 1) * self._stored.cell.itemsize <= len(data) < self._size:
+                raise damaged(f"it does not decode to its {self._size} bytes")
+            data = np.pad(data, (0, self._size - len(data)))
+        return data.view(self._stored.cell).reshape(self._shape)
+
+    def decode_few(self, encoded: Encoded, inside: Shape, where: Index) -> Array:
+        """Some of a chunk's elements. Only those are unshuffled."""
+        cell, first = self._stored.cell, self._filters[0]
+        is_shuffled = (first.number, first.parameters) == (h5z.FILTER_SHUFFLE, (cell.itemsize,))
+        if self.decodes and is_shuffled and not encoded.mask & 1:
+            data = self._unfiltered(encoded._replace(mask=encoded.mask | 1))
+            if len(data) == self._size:
+                planes = data.reshape(cell.itemsize, *self._shape)
+                return np.stack([plane[where] for plane in planes], -1).view(cell)[..., 0]
+        return self.decode(encoded, inside)[where]
+
+    def _unfiltered(self, encoded: Encoded) -> Bytes:
         data: Bytes = np.frombuffer(encoded.data, np.uint8)
         for place, codec in reversed([*enumerate(self._codecs)]):
             if not encoded.mask >> place & 1:
@@ -65,13 +87,7 @@ class Chain:
                     data = np.frombuffer(codec.decode(data.data, limit), np.uint8)
                 except Exception as error:
                     raise damaged(f"filter {codec.number} says: {error}") from error
-        if len(data) != self._size:
-            # Some programs store an edge chunk without its padding, and HDF5 accepts that.
-            last = int(np.ravel_multi_index(tuple(n - 1 for n in inside), self._shape))
-            if not (last + 1) * self._stored.cell.itemsize <= len(data) < self._size:
-                raise damaged(f"it does not decode to its {self._size} bytes")
-            data = np.pad(data, (0, self._size - len(data)))
-        return data.view(self._stored.cell).reshape(self._shape)
+        return data
 
     @cached_property
     def scratch(self) -> DatasetId:

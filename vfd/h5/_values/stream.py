@@ -93,10 +93,7 @@ class Stream:
     def read(self, cuts: Sequence[Cut], out: Array, share: float) -> None:
         """`share` is how many elements are wanted of a chunk, on average."""
         self._store.ways["streamed"] += 1
-        is_scant = len(cuts) >= 32 and share <= min(16, self.chunk_size / 8)
-        # In a collective block, ranks that want small parts of the same chunks can exchange those.
-        in_place = is_scant or (self._store.may_meet and 2 * share < self.chunk_size)
-        self._read([(corner, where, out, taken) for corner, where, taken in cuts], in_place)
+        self._read([(corner, where, out, taken) for corner, where, taken in cuts], share)
 
     def load(self, tiles: Iterable[Tile]) -> None:
         if not self.can_read:
@@ -105,14 +102,18 @@ class Stream:
                     self._read_by_hdf5(tile.low, tile.cells)
             return
         chunks = ((tile.cells, *each) for tile in tiles for each in tile.chunks.items())
-        self._read([(corner, self.whole, cells, index) for cells, corner, index in chunks], False)
+        wanted = [(corner, self.whole, cells, index) for cells, corner, index in chunks]
+        self._read(wanted, self.chunk_size)
 
     def expected(self, corners: list[Corner]) -> ExpectedChunks:
         """HDF5 applies filters one chunk at a time, but the chunks can be fetched together."""
         places = filter(None, self.directory.locate(self.dataset, corners))
         return ExpectedChunks(self._store.file, list(places), self._store.request_bytes)
 
-    def _read(self, wanted: list[_Wanted], in_place: bool) -> None:
+    def _read(self, wanted: list[_Wanted], share: float) -> None:
+        is_scant = len(wanted) >= 32 and share <= min(16, self.chunk_size / 8)
+        # In a collective block, ranks that want small parts of the same chunks can exchange those.
+        in_place = is_scant or (self._store.may_meet and 2 * share < self.chunk_size)
         places, found = self.directory.locate(self.dataset, [each[0] for each in wanted]), []
         for place, each in zip(places, wanted, strict=True):
             if place is None:
@@ -122,7 +123,8 @@ class Stream:
         try:
             if found and self.chain:
                 threads, each_job = self._plan(len(found), decoding=True)
-                for _ in self._run(self._decoding(found, each_job), threads, len(found)):
+                jobs = self._decoding(found, each_job, 4 * share < self.chunk_size)
+                for _ in self._run(jobs, threads, len(found)):
                     pass
             elif any(place[1] != self.chunk_bytes for place, _ in found):
                 raise damaged("it has no filter, and not its full size either")
@@ -137,11 +139,15 @@ class Stream:
             raise
 
     def _decoding(
-        self, found: list[tuple[Place, _Wanted]], each_job: int
+        self, found: list[tuple[Place, _Wanted]], each_job: int, is_sparse: bool
     ) -> Iterator[Callable[[], None]]:
         def decode(chunks: list[tuple[Encoded, _Wanted]]) -> None:
             for encoded, (corner, where, out, taken) in chunks:
-                out[taken] = self.chain.decode(encoded, self.inside(corner, self.shape))[where]
+                inside = self.inside(corner, self.shape)
+                if is_sparse:
+                    out[taken] = self.chain.decode_few(encoded, inside, where)
+                else:
+                    out[taken] = self.chain.decode(encoded, inside)[where]
 
         first = size = 0
         for stop, (place, _) in enumerate(found, 1):
