@@ -13,7 +13,7 @@ from .._bridge.types import Anything, Array, DatasetId, Shape
 from .._store.store import Store
 from .convert import StoredType
 from .cut import as_index
-from .deliver import move_in_place, read_around, read_run, run_of
+from .deliver import move_in_place, move_run, read_around, read_run, run_of
 from .normalise import Grid, Selection, selection_of
 
 
@@ -72,6 +72,10 @@ class Contiguous:
     def _move(self, selection: Selection, cells: Array, *, writing: bool) -> bool:
         assert self._addr is not None
         self.store.ways["in place"] += 1
-        moves = [(self._addr, as_index(selection), cells)]
-        move_in_place(self.store, self.shape, moves, writing=writing)
+        first = run_of(selection, self.shape, self._origin) if type(selection) is Grid else None
+        if first is not None and cells.flags.c_contiguous:
+            move_run(self.store, self._addr + first * cells.itemsize, cells, writing)
+        else:
+            moves = [(self._addr, as_index(selection), cells)]
+            move_in_place(self.store, self.shape, moves, writing=writing)
         return True

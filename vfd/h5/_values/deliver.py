@@ -195,7 +195,7 @@ def move_in_place(
         else:
             first = _run_at(shape, where, cells.size)
         if first is not None:
-            _move_run(store, addr + first * cells.itemsize, cells, writing)
+            move_run(store, addr + first * cells.itemsize, cells, writing)
         elif is_regular(where) and not is_small:
             request += vfd.Part(addr, vfd.Selection(shape)[where], cells).pieces()
         else:
@@ -233,7 +233,7 @@ def _move_if_few(
     return []
 
 
-def _move_run(store: Store, addr: int, cells: Array, writing: bool) -> None:
+def move_run(store: Store, addr: int, cells: Array, writing: bool) -> None:
     packed = np.ascontiguousarray(cells)
     if writing:
         store.write_own(addr, packed.reshape(-1).view(np.uint8))

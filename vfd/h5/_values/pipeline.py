@@ -38,6 +38,9 @@ class Pipeline:
     def read(self, selection: Selection, out: Array) -> bool:
         stored = self.stored
         is_direct = stored.is_bytes_of(out.dtype)
+        if is_direct and selection.is_regular:
+            cells = out.reshape(selection.counts).view(stored.cell)
+            return self.layout.read(self.dataset, selection, cells)
         if not (is_direct or stored.converts(out.dtype) or stored.has_fields(out.dtype)):
             return False
         for part, target, cells in self._parts(selection, out, is_direct):
@@ -51,6 +54,8 @@ class Pipeline:
         """A `writer` takes the cells in the layout's place."""
         stored, writer = self.stored, writer or partial(self.layout.write, self.dataset)
         is_direct = stored.is_bytes_of(array.dtype)
+        if is_direct and selection.is_regular:
+            return writer(selection, array.reshape(selection.counts).view(stored.cell))
         if not (is_direct or stored.converts(array.dtype)):
             return False
         for part, source, cells in self._parts(selection, array, is_direct):
@@ -81,9 +86,6 @@ class Pipeline:
         A copy, or an address for each element, takes memory. So such a call has several parts.
         """
         array, cell, layout = array.reshape(selection.counts), self.stored.cell, self.layout
-        if is_direct and selection.is_regular:
-            yield selection, array, array.view(cell)
-            return
         settings, room = self.store.settings, np.empty(0, cell)
         # Threads need long parts. Without them, what stays in the processor's cache is quickest.
         is_long = is_direct or (isinstance(layout, Chunked) and layout.stream.chain)
