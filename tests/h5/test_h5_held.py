@@ -116,3 +116,21 @@ def test_a_few_elements_of_shuffled_chunks(tmp_path, dtype):
     with vfd.h5.File(path, rdcc_nbytes=0) as file:
         for key in [7, [3, 21, 49], np.s_[::9, 2::7], np.s_[:, [0, 69]], values == values[0, 0]]:
             assert np.array_equal(file["d"][key], values[key])
+
+
+def test_a_flush_writes_only_the_changed_rows_of_unfiltered_chunks(tmp_path):
+    expected, path = np.zeros((40, 12), int), tmp_path / "f.h5"
+    with vfd.h5.File(path, "w") as file:
+        dataset, store = (
+            file.create_dataset("d", data=expected, chunks=(16, 5)),
+            file.vfd_session.store,
+        )
+        for row in range(40):
+            dataset[row] = expected[row] = np.arange(12) + row
+            before = store.ways["streamed"]
+            file.flush()
+            assert store.ways["streamed"] == before
+        dataset[14:18, [1, 7]] = expected[14:18, [1, 7]] = -np.ones((4, 2), int)
+        assert store.ways["held"]
+    with h5py.File(path) as file:
+        assert np.array_equal(file["d"], expected)

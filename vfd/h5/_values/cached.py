@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,6 +16,7 @@ from .._bridge import chunks as hdf5_chunks
 from .._bridge.types import Corner, DatasetId, PropertyList, Shape
 from .._store.store import Store
 from .convert import StoredType
+from .deliver import move_run
 from .hold import LEAST_WEIGHT, Cache, Tile, Turn, holdings_of
 from .stream import Stream
 
@@ -186,12 +188,28 @@ class Cached:
         return dataset.valid and not dataset.get_storage_size()
 
     def settle(self, *tiles: Tile) -> None:
-        changed = {at: tile for tile in tiles or set(self.tiles.values()) for at in tile.changed}
+        changed = [tile for tile in tiles or set(self.tiles.values()) if tile.changed]
         if changed:
-            drafts = [(corner, changed[corner].chunk(corner)) for corner in sorted(changed)]
-            self.store.attempt(self.stream.write, drafts)
-            for tile in changed.values():
+            self.store.attempt(self._write_back, changed)
+            for tile in changed:
                 tile.changed.clear()
+                tile.changed_rows = range(0)
+
+    def _write_back(self, tiles: list[Tile]) -> None:
+        """A few rows of an unfiltered chunk go alone, which spares a journal the whole chunk."""
+        drafts, known, height = [], self.stream.directory.known, self.chunks[0]
+        for tile in tiles:
+            rows = tile.changed_rows
+            are_few = not self.stream.chain and 2 * len(rows) <= height
+            for corner in tile.changed:
+                chunk = tile.chunk(corner)
+                if are_few and (place := known.get(corner)):
+                    first = max(rows.start - corner[0], 0)
+                    addr = place[0] + first * (self._chunk_bytes // height)
+                    move_run(self.store, addr, chunk[first : rows.stop - corner[0]], writing=True)
+                else:
+                    drafts.append((corner, chunk))
+        self.stream.write(sorted(drafts, key=operator.itemgetter(0)))
 
     def forget(self, *tiles: Tile) -> None:
         self.settle(*tiles)

@@ -10,7 +10,7 @@ from math import prod
 from .._bridge.guard import call
 from .._bridge.types import Anything, Array, Corner, DatasetId
 from .cached import Cached
-from .cut import Cut, Patch, cut
+from .cut import Cut, Patch, cut, end_rows
 from .deliver import move_in_place, read_row, read_run, run_of
 from .hold import Tile
 from .normalise import Grid, Selection, selection_of, size_of
@@ -86,6 +86,7 @@ class Chunked(Cached):
             tile.changed.update(
                 product(*({i - i % size for i in _ends(x, size)} for x, size in axes))
             )
+        tile.note_rows(grid.axes[0][0], grid.axes[0][-1])
         target[...] = cells
         return True
 
@@ -183,6 +184,7 @@ class Chunked(Cached):
                 rest.append((corner, [patch]))
             else:
                 tile.changed.add(corner)
+                tile.note_rows(*(corner[0] + row for row in end_rows(patch.where)))
                 patch.apply(tile.chunk(corner))
                 self._use(tile)
         rest.sort(key=operator.itemgetter(0))

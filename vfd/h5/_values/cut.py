@@ -47,6 +47,14 @@ def is_regular(where: Index) -> bool:
     return np.ndarray not in map(type, where)
 
 
+def end_rows(where: Index) -> tuple[int, int]:
+    """The lowest and the highest index along axis 0."""
+    rows = where[0]
+    return (
+        (rows.start, rows.stop - 1) if type(rows) is slice else (int(rows.min()), int(rows.max()))
+    )
+
+
 def as_index(selection: Selection) -> Index:
     if isinstance(selection, Points):
         return np.unravel_index(selection.positions, selection.extent)

@@ -95,7 +95,12 @@ class Tile:
         # Each chunk's index into `cells`.
         self.chunks: dict[Corner, Index] = dict(zip(product(*starts), product(*spans), strict=True))
         self.changed: set[Corner] = set()
+        self.changed_rows = range(0)  # Along the dataset's axis 0. All changes lie within them.
         self.rows: Array | None = None  # The same values, if they are whole rows of the dataset.
+
+    def note_rows(self, first: int, last: int) -> None:
+        rows = self.changed_rows or range(first, first)
+        self.changed_rows = range(min(rows.start, first), max(rows.stop, last + 1))
 
     def chunk(self, corner: Corner) -> Array:
         return self.cells[self.chunks[corner]]
