@@ -14,6 +14,7 @@ class TestMpio(Conformance):
     driver, ranks = "mpio", (None, 2)
 
 
+@pytest.mark.slow
 class TestSeveralSubfiles(Conformance):
     driver, ranks = striped(concentrators=2), (2,)
 

@@ -18,6 +18,7 @@ class TestPosix(Conformance):
     driver = "posix"
 
 
+@pytest.mark.slow
 class TestSubfiling(Conformance):
     driver = "subfiling"
 
@@ -36,6 +37,7 @@ class TestFamily(Conformance):
     driver = "family"
 
 
+@pytest.mark.slow
 class TestFamilyOfSmallMembers(Conformance):
     driver = vfd.get_driver("family", member_size=1000)
     only = r"^(?!E addresses|H)"
@@ -54,6 +56,7 @@ class InFsspecMemory(FsspecDriver):
         return super()._store(f"memory://{url}")
 
 
+@pytest.mark.slow
 class TestFsspecMemory(Conformance):
     driver = InFsspecMemory()
     only = NOT_FAR
