@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import h5py
+import pytest
 
 import vfd
 
@@ -119,6 +120,10 @@ def _lead_here(state, name):
 def _lead_in(state, name):
     with _second_file(state, together=True) as other:
         _lead(state, other, str(state.path), name, state.model[name])
+        if state.journal and not state.parallel:  # A second opening could end its commit.
+            with pytest.raises(BlockingIOError, match="has this file open"):
+                other["lead"][()]
+            return
         for _ in range(1 if state.parallel else 2):
             _write(state, name)
             if state.parallel:

@@ -1,5 +1,6 @@
 """Two users on one file: permissions, and locks of each kind that file systems have."""
 
+import codecs
 import errno
 import fcntl
 import os
@@ -57,6 +58,7 @@ def _users():
     with tempfile.TemporaryDirectory() as folder:  # They may be unable to import anything.
         for name, driver in DRIVERS.items():
             put(f"{folder}/{name}", OLD, driver)
+        codecs.lookup("utf-8-sig")
         vfd.h5.File(f"{folder}/hdf5", "w").close()
 
 

@@ -121,10 +121,8 @@ def test_a_few_elements_of_shuffled_chunks(tmp_path, dtype):
 def test_a_flush_writes_only_the_changed_rows_of_unfiltered_chunks(tmp_path):
     expected, path = np.zeros((40, 12), int), tmp_path / "f.h5"
     with vfd.h5.File(path, "w") as file:
-        dataset, store = (
-            file.create_dataset("d", data=expected, chunks=(16, 5)),
-            file.vfd_session.store,
-        )
+        dataset = file.create_dataset("d", data=expected, chunks=(16, 5))
+        store = file.vfd_session.store
         for row in range(40):
             dataset[row] = expected[row] = np.arange(12) + row
             before = store.ways["streamed"]
@@ -134,3 +132,11 @@ def test_a_flush_writes_only_the_changed_rows_of_unfiltered_chunks(tmp_path):
         assert store.ways["held"]
     with h5py.File(path) as file:
         assert np.array_equal(file["d"], expected)
+
+
+def test_a_row_across_chunks_shows_the_changes_held_in_a_later_one(tmp_path):
+    with vfd.h5.File(tmp_path / "f.h5", "w") as file:
+        dataset = file.create_dataset("d", data=np.zeros(12), chunks=(3,))
+        dataset[9], dataset[10], dataset[11] = 1, 2, 3
+        assert file.vfd_session.store.ways["held"]
+        assert dataset[...].tolist() == [0] * 9 + [1, 2, 3]

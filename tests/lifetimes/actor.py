@@ -3,6 +3,7 @@
 Nothing here catches an exception that ends the program, since what Python does then is under test.
 """
 
+import codecs
 import fcntl
 import gc
 import os
@@ -75,6 +76,7 @@ class Actor:
         if setting.driver == "mpio":
             vfd.load_mpi()
         if user:
+            codecs.lookup("utf-8-sig")  # That user may be unable to import it.
             os.umask(0o027)
             os.setgroups([])
             os.setgid(GROUP)

@@ -62,7 +62,9 @@ class Chunked(Cached):
         )
 
     def _addresses(self, dataset: DatasetId, corners: list[Corner]) -> list[int] | None:
-        """Those of unfiltered chunks to be read in place. None if they had better be held."""
+        """Those of unfiltered chunks to be read in place. None if any is held, or should be."""
+        if self.tiles and not self.tiles.keys().isdisjoint(corners):
+            return None
         if self._is_a_scan(corners[0]) and self._may_hold(len(corners), self.cache.least):
             return None
         directory = self.stream.directory
@@ -142,7 +144,7 @@ class Chunked(Cached):
         is_partial = cells.size < count * stream.chunk_size
         if not stream.can_write or (is_partial and self._is_better_in_hdf5(count)):
             return False
-        if stream.chain:
+        if stream.chain or self.store.file.journal:
             self.store.require_owner()
         for batch in self._batches(cuts):
             is_a_scan = self._is_a_scan(batch[0][0])
