@@ -17,7 +17,8 @@ from vfd._ranks.mpi import load_mpi
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-MOST_VALUES = 6
+# Every row has this length, since a rank that has failed takes the step with no values.
+MOST_VALUES = 7
 _mpi = cache(load_mpi)  # Every step needs it, and an import statement is slow.
 _NOBODY = -(2**62)  # Below the negative of any rank.
 

@@ -103,7 +103,7 @@ class Team:
         self._history, self._otherwise = history, otherwise
 
     def largest(self, name: str, *values: int) -> list[int]:
-        """Return the largest of each of up to six 64-bit integers, over all ranks."""
+        """Return the largest of each of up to seven 64-bit integers, over all ranks."""
         return self._agree(name, values)
 
     def same(self, name: str, value: object) -> None:
