@@ -13,15 +13,16 @@ import vfd
 import vfd.kit
 
 from .. import posix
-from . import hosts, tags
-from .config import Config
-from .geometry import Geometry
 from .handle import SubfilingHandle
-from .locating import locate
-from .opening import Opener, existing_set, fused_from
+from .opening import Opener
+from .sets import hosts, tags
+from .sets.config import Config
+from .sets.existing import existing_set, fused_from
+from .sets.geometry import Geometry
+from .sets.locating import locate
+from .sets.stub import Kind, Stub
+from .sets.sweeping import Sweep, note_path
 from .settings import Settings
-from .stub import Kind, Stub
-from .sweeping import Sweep, note_path
 
 if TYPE_CHECKING:
     from mpi4py import MPI

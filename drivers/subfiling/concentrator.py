@@ -16,7 +16,7 @@ import numpy as np
 import vfd
 import vfd.kit
 
-from .geometry import Routed
+from .sets.geometry import Routed
 from .subfiles import Subfiles
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import vfd
 import vfd.kit
 
-from . import copies, hosts, tags
-from .config import Config
+from .sets import copies, hosts, tags
+from .sets.config import Config
 from .subfiles import Subfiles
 
 

@@ -11,9 +11,9 @@ import vfd
 import vfd.kit
 
 from ..posix import sync_path
-from . import tags
 from .ledger import Ledger
-from .sweeping import PARTIAL_SUFFIX, Remains, Sweep, unlink
+from .sets import tags
+from .sets.sweeping import PARTIAL_SUFFIX, Remains, Sweep, unlink
 
 _BLOCK = 4 << 20
 

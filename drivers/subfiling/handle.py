@@ -18,9 +18,9 @@ import vfd.kit
 from .concentrator import Concentrator, Operation, RemoteRequest, perform
 from .direct import DirectAccess
 from .draining import drain
-from .geometry import Request, Routed
-from .hosts import this_host
 from .opening import OpenSet
+from .sets.geometry import Request, Routed
+from .sets.hosts import this_host
 from .subfiles import Subfiles
 
 # How many portions of one call are under way at once.

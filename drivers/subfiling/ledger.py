@@ -22,9 +22,9 @@ import vfd
 import vfd.kit
 
 from ..posix import sync_path
-from . import damage, hosts, stub, tags
-from .config import Config
-from .locating import Copy
+from .sets import damage, hosts, stub, tags
+from .sets.config import Config
+from .sets.locating import Copy
 from .subfiles import Subfiles
 
 

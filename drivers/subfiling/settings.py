@@ -7,9 +7,9 @@ from typing import Self
 import vfd
 import vfd.kit
 
-from . import hosts
-from .finder import Finder
-from .geometry import LARGEST_STRIPE, MOST_SUBFILES
+from .sets import hosts
+from .sets.finder import Finder
+from .sets.geometry import LARGEST_STRIPE, MOST_SUBFILES
 
 _LIMITS = {
     "stripe_size": LARGEST_STRIPE,

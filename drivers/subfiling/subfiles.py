@@ -14,10 +14,10 @@ import vfd
 import vfd.kit
 
 from ..posix import LocalFile, open_file, sync_path
-from . import hosts, tags
-from .config import damaged
-from .damage import Survey
-from .geometry import Geometry, Routed
+from .sets import hosts, tags
+from .sets.config import damaged
+from .sets.damage import Survey
+from .sets.geometry import Geometry, Routed
 
 # A concentrator with more subfiles than this opens the rest for each use.
 _KEPT_OPEN = 128

@@ -8,7 +8,7 @@ import pytest
 from helpers import DATA, get, names, noise, put, script, striped, succeeds
 
 import vfd
-from vfd_drivers.subfiling.locating import locate
+from vfd_drivers.subfiling.sets.locating import locate
 
 BYTES = noise(10_000)
 
