@@ -44,6 +44,11 @@ class Storage:
     def size(self) -> int:
         return self.version.size
 
+    @property
+    def journal(self) -> JournalWriter | JournalReader | None:
+        """The journal's handle, if there is one."""
+        return self.handle if isinstance(self.handle, JournalWriter | JournalReader) else None
+
     def release(self, *, keep: bool, has_data: bool = False) -> None:
         """Collective: close the handle and unlock. `keep` says that the file is complete."""
         with ExitStack() as afterwards:
