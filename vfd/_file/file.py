@@ -71,7 +71,7 @@ class File:
         self._use(storage)
         team = self._team
         self._independent: dict[MemType, Context] = {}  # Each is made when it is first needed.
-        self._commits = type(storage.handle) is JournalWriter
+        self._commits = isinstance(storage.journal, JournalWriter)
         # Whether an exit with a failure can still take work back: a journal's, or an upload.
         self._heeds_the_status = (
             self.mode != "r" and not self.staged and hears_the_outcome(storage.handle)
@@ -85,7 +85,7 @@ class File:
 
     def _use(self, storage: Storage) -> None:
         self._driver, self._eoa = storage.driver, storage.size
-        self._sees_one_commit = isinstance(storage.handle, JournalReader)
+        self._sees_one_commit = isinstance(storage.journal, JournalReader)
 
     @property
     def _handle(self) -> Handle:
@@ -674,8 +674,8 @@ class File:
         return outcome.failed_exit() if self._heeds_the_status else None
 
     def _has_uncommitted_changes(self) -> bool:
-        handle = self._life.handle
-        return isinstance(handle, JournalWriter) and handle.has_changes and not self.inherited
+        journal = self._life.storage.journal
+        return isinstance(journal, JournalWriter) and journal.has_changes and not self.inherited
 
     def _close_at_exit(self) -> None:
         error = outcome.failure() if self._heeds_the_status else outcome.uncaught()
