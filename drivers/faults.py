@@ -40,6 +40,7 @@ class FaultsDriver(vfd.Wrapper):
     """
 
     name: ClassVar[str] = "faults"
+    works_in_parallel = True
     fail_at: int | None = None
     probability: float = 0.0
     errno: int | str = "EIO"

@@ -30,6 +30,7 @@ class LogDriver(vfd.Wrapper):
     """
 
     name: ClassVar[str] = "log"
+    works_in_parallel = True
     log_path: str | None = None
 
     def side_files(self, path: str) -> list[str]:

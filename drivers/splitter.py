@@ -34,6 +34,7 @@ class SplitterDriver(vfd.Wrapper):
     """
 
     name: ClassVar[str] = "splitter"
+    works_in_parallel = True
     mirror_path: str | None = None
     mirror_driver: vfd.Driver | str | None = None
 
@@ -92,7 +93,9 @@ class SplitterDriver(vfd.Wrapper):
         )
         try:
             mirror.set_eoa(vfd.MAX_ADDRESS)
-            size = request.team.from_first("splitter: copying", lambda: _copy(inner, mirror))
+            size = request.team.from_first(
+                "splitter: copying", lambda: _copy(inner, mirror, request)
+            )
             _resize(mirror, size)
         except Exception:
             mirror.set_eoa(0)
@@ -101,12 +104,12 @@ class SplitterDriver(vfd.Wrapper):
         return SplitterHandle(inner, mirror, request.team)
 
 
-def _copy(source: vfd.Handle, mirror: vfd.File) -> int:
+def _copy(source: vfd.Handle, mirror: vfd.File, request: vfd.OpenRequest) -> int:
     """An existing mirror may be stale, so it always starts as a copy of the file."""
     size = source.size()
     for addr in range(0, size, _BLOCK):
         block = bytearray(min(_BLOCK, size - addr))
-        source.read_fully(addr, memoryview(block), vfd.Context())
+        source.read_fully(addr, memoryview(block), request.context)
         if block != bytes(len(block)):
             mirror.write(addr, block)
     return size

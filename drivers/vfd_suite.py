@@ -28,7 +28,7 @@ def stored_bytes_for(driver: vfd.Driver) -> Callable[[str], bytes] | None:
     while driver.name in ("log", "faults", "splitter") and isinstance(driver, vfd.Wrapper):
         inner = driver.inner or "posix"
         driver = vfd.get_driver(inner) if isinstance(inner, str) else inner
-    if driver.name in ("posix", "mpio", "fsspec", "memory"):
+    if driver.name in ("posix", "direct", "mpio", "fsspec", "memory"):
         return _one_file if driver.capabilities.persistent else None
     if driver.name == "subfiling":
         return partial(_stripes, driver)

@@ -77,6 +77,23 @@ class OneFile(vfd.Driver):
         os.unlink(path)
 
 
+class WholeBlocks(Plain):
+    """Correct in one process. It moves at most 2,500 bytes at once, which is not whole blocks."""
+
+    alignment = 1000
+
+    def require_alignment(self, addr, memory):
+        assert addr % 1000 == len(memory) % 1000 == np.asarray(memory).ctypes.data % 1000 == 0
+
+    def read(self, addr, buffer, context):
+        self.require_alignment(addr, buffer)
+        return super().read(addr, buffer[:2500], context)
+
+    def write(self, addr, data, context):
+        self.require_alignment(addr, data)
+        return super().write(addr, data[:2500], context)
+
+
 class Buffered(Plain):
     """Correct in one process: it holds writes back until something needs them."""
 

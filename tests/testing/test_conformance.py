@@ -23,6 +23,11 @@ class TestSubfiling(Conformance):
     driver = "subfiling"
 
 
+@pytest.mark.slow
+class TestDirect(Conformance):
+    driver = "direct"
+
+
 class TestMemory(Conformance):
     driver = "memory"
 

@@ -160,7 +160,7 @@ def test_conform_lists_its_cases():
 
 
 @pytest.mark.parametrize(
-    "name", ["posix", "mpio", "subfiling", "memory", "family", "fsspec", "log", "faults"]
+    "name", ["posix", "direct", "mpio", "subfiling", "memory", "family", "fsspec", "log", "faults"]
 )
 def test_drivers_explains_every_option(name, capsys):
     assert main(["drivers", name]) == 0

@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from vfd._driver.handle import Handle
+from vfd._driver.handle import Context, Handle
 from vfd._ranks.team import Team
 
 if TYPE_CHECKING:
@@ -35,6 +35,10 @@ class Capabilities:
     staged : bool
         It has `staged=True`: by the framework's renaming of `local_path` or, where that is None,
         by its handle's `commit` and `abort`.
+    journal : bool
+        It may have a journal, if it is also `staged` and has a local path. After a kill at any
+        call, the file must then open, bytes that were not being written must read as before, and
+        `truncate` and `write` must be able to mend the rest.
     """
 
     parallel: bool = False
@@ -43,6 +47,7 @@ class Capabilities:
     thread_safe: bool = False
     locking: bool = False
     staged: bool = False
+    journal: bool = True
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,11 @@ class OpenRequest:
         """The file's own communicator, or None in one process."""
         return self.team.comm
 
+    @property
+    def context(self) -> Context:
+        """For a handle's own transfers in a call that comes with none, such as `truncate`."""
+        return Context(team=self.team)
+
 
 @dataclass(frozen=True)
 class Driver(ABC):
@@ -96,6 +106,9 @@ class Driver(ABC):
     Subclass it as a frozen dataclass with a class variable `name`, and define `open` and `delete`.
     Each field is an option, and needs a default. `open` and `check` run on all ranks, and the
     other methods on rank 0 alone.
+
+    The class variable `url_schemes`, such as `("s3",)`, lists the URLs that it opens when no driver
+    is named. "*" stands for those that no other driver lists.
 
     Examples
     --------
@@ -109,6 +122,7 @@ class Driver(ABC):
     """
 
     name: ClassVar[str]
+    url_schemes: ClassVar[tuple[str, ...]] = ()
 
     @property
     def capabilities(self) -> Capabilities:

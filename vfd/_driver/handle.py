@@ -44,7 +44,16 @@ class Handle(ABC):
     Requests arrive checked, with no empty piece. A vector is sorted, and a vector or selection
     read ends within the stored size. Collective transfers, `truncate`, `flush`, `commit`, `abort`
     and `close` arrive on every rank, if need be with an empty request.
+
+    Attributes
+    ----------
+    alignment : int
+        If it is over 1, `read` and `write` get only addresses, sizes and memory at multiples of
+        it, and vectors and selections arrive as such calls. `size` and `truncate` still count
+        single bytes. The driver must not be `parallel`.
     """
+
+    alignment: int = 1
 
     @property
     def notices_cuts(self) -> bool:

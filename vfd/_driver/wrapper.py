@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import ClassVar
 
+from vfd._driver.aligning import aligned
 from vfd._driver.driver import Access, Capabilities, Driver, OpenRequest
 from vfd._driver.forwarding import (
     PassingTheOutcome,
@@ -23,8 +25,9 @@ from vfd._errors import OptionError
 class Wrapper(Driver):
     """A driver that adds something to another. Subclass it, and override `wrap`.
 
-    It has the capabilities of the inner driver, except `thread_safe`. If its handle overrides
-    `read` or `write` it is not `parallel` either, unless you override `capabilities` to say so.
+    It has the capabilities of the inner driver, except `thread_safe`. Set the class variable
+    `works_in_parallel` to say whether several ranks may share a file through it. If you do not,
+    they may unless its handle overrides `read` or `write`.
 
     To own files beside the data, override `recognises`, and add them to `files`. Their names must
     contain the file's name. The framework then opens such a file through this wrapper when no
@@ -37,6 +40,7 @@ class Wrapper(Driver):
     """
 
     inner: Driver | str | None = None
+    works_in_parallel: ClassVar[bool | None] = None
 
     def wrap(self, inner: Handle, request: OpenRequest) -> Handle:
         """Return the handle to put over the inner driver's, usually a `WrapperHandle`."""
@@ -45,16 +49,19 @@ class Wrapper(Driver):
     @property
     def capabilities(self) -> Capabilities:
         # A subclass's own state is not known to be safe for threads, nor its blocks for ranks.
-        able = inner_of(self).capabilities
-        parallel = able.parallel and not _expected_to_change_bytes(type(self).wrap)
-        return replace(able, thread_safe=False, parallel=parallel)
+        able, works = inner_of(self).capabilities, self.works_in_parallel
+        if works is None:
+            works = able.parallel and not _expected_to_change_bytes(type(self).wrap)
+        return replace(able, thread_safe=False, parallel=able.parallel and works)
 
     def open(self, request: OpenRequest) -> Handle:
-        handle = inner = inner_of(self).open(request)
+        handle = inner_of(self).open(request)
         try:
             with request.team.step(f"open {self.name}"):
+                handle = inner = aligned(handle, request.mode, request.team.size)
                 handle = self.wrap(inner, request)
                 if hears_the_outcome(inner) and not hears_the_outcome(handle):
+                    handle = aligned(handle, request.mode, request.team.size)
                     handle = PassingTheOutcome(handle, inner)
                 if request.team.size > 1 and handle is not inner:
                     self._require_parallel(handle)
@@ -65,10 +72,10 @@ class Wrapper(Driver):
 
     def _require_parallel(self, handle: Handle) -> None:
         """For a handle whose class could not be foreseen from `wrap`."""
-        if may_change_bytes(type(handle)) and type(self).capabilities is Wrapper.capabilities:
-            raise OptionError(
+        if may_change_bytes(type(handle)) and is_silent_on_ranks(self):
+            raise NotParallelError(
                 f"the {self.name} wrapper overrides read or write, so it works in one process "
-                "only, unless its capabilities say parallel=True"
+                "only, unless it says works_in_parallel = True"
             )
 
     def check(self, request: OpenRequest) -> None:
@@ -96,9 +103,20 @@ class Wrapper(Driver):
         return inner_of(self).describe(path)
 
 
+class NotParallelError(OptionError):
+    """A wrapper that had stated nothing has turned out to change bytes."""
+
+
+def is_silent_on_ranks(driver: Driver) -> bool:
+    """Whether it is a wrapper of which only the handle can tell if it works in parallel."""
+    if not isinstance(driver, Wrapper) or driver.works_in_parallel is not None:
+        return False
+    return type(driver).capabilities is Wrapper.capabilities
+
+
 @cache
 def _expected_to_change_bytes(wrap: Callable[..., Handle]) -> bool:
-    """Known before anything is opened, so that a refusal costs nobody the old file."""
+    """For a wrapper that states nothing. It can only refuse: a "no" is checked on the handle."""
     return any(map(may_change_bytes, classes_named_by(wrap)))
 
 

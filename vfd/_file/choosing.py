@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 import io
+import os
+import re
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias
@@ -12,13 +14,16 @@ from vfd._driver import claims
 from vfd._driver.driver import Driver
 from vfd._driver.forwarding import WrapperHandle
 from vfd._driver.handle import Handle, classes_named_by
-from vfd._driver.registry import get_driver
-from vfd._driver.wrapper import completed, core_of, local_file
-from vfd._errors import OptionError
+from vfd._driver.registry import driver_classes, get_driver
+from vfd._driver.wrapper import chain, completed, core_of, local_file
+from vfd._errors import DriverNotFoundError, OptionError
 from vfd._file.version import Version
 from vfd._ranks.team import Team
 
 Journal: TypeAlias = bool | Literal["sync"]
+
+# The first scheme counts in a chain, such as zip::s3://bucket/a.zip.
+_URL = re.compile(r"([A-Za-z][\w+.-]*)(?:::[\w+.-]+)*://")
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,31 @@ def chosen(path: str, given: Driver | None, team: Team, *, existing: bool) -> Dr
     if existing:
         names = team.from_first("which driver", lambda: claims.missing_layers(path, given) or None)
     driver = given
-    for name in [*(names or ()), "posix" if team.comm is None else "mpio"]:
+    for name in names or ():
         driver = completed(driver, partial(get_driver, name))
-    assert driver is not None
+    return completed(driver, partial(_default, path, team, existing))
+
+
+def _default(path: str, team: Team, existing: bool) -> Driver:
+    url = _URL.match(path)
+    if url is None or os.path.isdir(path.partition("/")[0]):  # A folder's name may end in ":".
+        return get_driver("posix" if team.comm is None else "mpio")
+    driver = _driver_for_scheme(url[1].lower())
+    # As with file://, which would show a stub or coded bytes for the data.
+    if existing and (local := local_file(driver, path)) and (owners := claims.claims(local)):
+        text = f"{path!r} belongs to the {owners[0].name} driver, which needs the path {local!r}"
+        raise OptionError(text)
     return driver
+
+
+def _driver_for_scheme(scheme: str) -> Driver:
+    for wanted in scheme, "*":
+        names = sorted(kind.name for kind in driver_classes() if wanted in kind.url_schemes)
+        if len(names) > 1:
+            raise OptionError(f"{' and '.join(names)} open {scheme} URLs; name one with driver=")
+        if names:
+            return get_driver(names[0])
+    raise DriverNotFoundError(f"no installed driver opens {scheme} URLs")
 
 
 def require_capabilities(driver: Driver, intent: Intent, team: Team) -> None:
@@ -66,6 +92,10 @@ def require_capabilities(driver: Driver, intent: Intent, team: Team) -> None:
             f"the {driver.name} driver cannot keep a journal; leave out journal=, "
             "or use posix, mpio or subfiling"
         )
+    for layer in reversed(chain(driver)) if journalled else ():
+        if not layer.capabilities.journal:
+            text = f"the {layer.name} driver says that it cannot have a journal; leave out journal="
+            raise OptionError(text)
 
 
 def _never_commits(driver: Driver) -> bool:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
+from vfd._driver.aligning import aligned
 from vfd._driver.driver import Driver, OpenRequest
 from vfd._driver.forwarding import TakingTurns, give_up, hears_the_outcome
 from vfd._driver.handle import Context, Handle
+from vfd._driver.wrapper import NotParallelError
 from vfd._errors import logged
 from vfd._ranks.team import Team
 
@@ -37,6 +40,7 @@ def open_handle(driver: Driver, request: OpenRequest, team: Team) -> Handle:
     try:
         with team.step("open: the handle"):
             handle = driver.open(request)
+            handle = aligned(handle, request.mode, team.size)
     except Exception:
         drop_handle(handle, request, team)
         raise
@@ -59,6 +63,18 @@ def close_handle(handle: Handle, mode: str, team: Team, *, keep: bool) -> None:
     finally:
         with team.step("close: the handle"):
             handle.close()
+
+
+def rehearse(driver: Driver, request: OpenRequest, team: Team) -> None:
+    """Raise if a wrapper's handle does not suit ranks. Reading shows that, and does no harm."""
+    try:
+        with in_use(driver, replace(request, mode="r"), team):
+            pass
+    except NotParallelError:
+        raise
+    except Exception:
+        with logged(f"reading {request.path!r} before replacing it"):
+            raise
 
 
 @contextmanager

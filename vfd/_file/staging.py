@@ -166,7 +166,13 @@ class Spared:
         """
         core = core_of(driver) or driver
         is_bare = core is driver and all(type(owner) is type(core) for owner in owners)
-        if is_bare or not core.capabilities.staged or not os.path.isfile(path):
+        return not is_bare and Spared.is_possible(path, driver)
+
+    @staticmethod
+    def is_possible(path: str, driver: Driver) -> bool:
+        if not (core_of(driver) or driver).capabilities.staged or not os.path.isfile(path):
+            return False
+        if not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK, effective_ids=True):
             return False
         info = os.stat(path)
         return bool(info.st_size) and info.st_nlink == 1 and os.geteuid() in (0, info.st_uid)

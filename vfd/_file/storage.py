@@ -10,16 +10,17 @@ from dataclasses import dataclass, replace
 from vfd._driver.driver import Driver, OpenRequest
 from vfd._driver.forwarding import hears_the_outcome
 from vfd._driver.handle import Handle
-from vfd._driver.wrapper import local_file
+from vfd._driver.wrapper import chain, is_silent_on_ranks, local_file
 from vfd._errors import Error, OptionError, logged
 from vfd._file.choosing import Intent, cannot_stage, chosen, require_capabilities
-from vfd._file.handles import CLOSED, close_handle, drop_handle, open_handle
+from vfd._file.handles import CLOSED, close_handle, drop_handle, open_handle, rehearse
 from vfd._file.journal.log import log_path, remove_draft
 from vfd._file.journal.reader import JournalReader
 from vfd._file.journal.writer import JournalWriter, Replacement
 from vfd._file.paths import resolved
 from vfd._file.recovery import recover
 from vfd._file.reservation import Reservation
+from vfd._file.staging import Spared
 from vfd._file.version import Version, gone, restamp
 from vfd._ranks.owned import OwnedTeam
 from vfd._ranks.team import Team
@@ -159,7 +160,7 @@ class _Opening:
             raise gone(intent.path) from error  # Another driver's file has taken its place.
         self._driver = driver
 
-        def check() -> tuple[int, int]:
+        def check() -> tuple[int, int, int]:
             theirs = team if driver.capabilities.parallel else Team()
             self._request = OpenRequest(
                 intent.path,
@@ -174,14 +175,25 @@ class _Opening:
             self._file = None if local is None else resolved(local)
             self._is_relative = local is not None and not os.path.isabs(local)
             if self._file is None or team.rank:
-                return False, False
+                return False, False, False
             if intent.mode == "w":
                 with suppress(OSError):
                     self._old_stamp = os.stat(self._file).st_mtime_ns
             replaces = bool(intent.journal) and self._old_stamp is not None
-            return self._has_log(), replaces
+            return self._has_log(), replaces, not replaces and self._could_be_refused_too_late()
 
-        self._found_a_log, self._replaces = map(bool, team.largest_of("open: the driver", check))
+        found_a_log, replaces, risky = team.largest_of("open: the driver", check)
+        self._found_a_log, self._replaces = bool(found_a_log), bool(replaces)
+        if risky:
+            rehearse(driver, self._request, team)
+
+    def _could_be_refused_too_late(self) -> bool:
+        """Whether only a handle can tell, and opening one would empty a file beyond recall."""
+        if self._team.size == 1 or self._old_stamp is None or self._intent.staged:
+            return False
+        assert self._file is not None
+        is_open = any(map(is_silent_on_ranks, chain(self._driver)))
+        return is_open and not Spared.is_possible(self._file, self._driver)
 
     def _has_log(self) -> bool:
         return self._file is not None and os.path.lexists(log_path(self._file))

@@ -8,11 +8,12 @@ from vfd._file.paths import redacted, sync
 from vfd._file.permissions import Permissions
 from vfd._request.checks import first_overlap
 from vfd._request.pieces import bounds, clip
+from vfd._request.windows import windows
 from vfd.kit._exchange import exchange, rounds
 from vfd.kit._handle import SievedHandle
 from vfd.kit._mounts import caching_file_system, is_on_local_disk
 from vfd.kit._parcel import Parcel
-from vfd.kit._ranges import portions, totals, windows
+from vfd.kit._ranges import portions, totals
 from vfd.kit._tuning import Tuning
 
 __all__ = [

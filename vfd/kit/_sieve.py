@@ -10,8 +10,9 @@ import numpy as np
 from vfd import Context, Handle, Vector
 from vfd._request.buffers import Bytes
 from vfd._request.pieces import bounds
+from vfd._request.windows import windows
 from vfd.kit._coverage import covered_runs
-from vfd.kit._ranges import Request, totals, windows
+from vfd.kit._ranges import Request, totals
 from vfd.kit._tuning import Tuning
 
 _PIECES_AT_ONCE = 2048

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from vfd._driver.aligning import most_padding
 from vfd._driver.handle import Context, Handle
 from vfd._file.journal.check import Survey
 from vfd._file.journal.format import Kind, Status
@@ -29,6 +30,8 @@ def roll_back(
     """Collective. Rank 0 has the plan, and does the writing."""
     (size,) = team.largest("journal: the committed size", plan[1].size if plan else 0)
     with team.step("journal: restoring the size"):
+        if plan and (padding := most_padding(handle)):  # The writer's driver may have had none.
+            plan[0].set_reach(0, max(plan[2].most_size, size + padding))
         handle.truncate(size)  # First, since that makes room on a full disk.
     with team.step("journal: restoring the bytes"):
         if plan:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from vfd._driver.aligning import most_padding
 from vfd._driver.handle import Context, Handle
 from vfd._errors import logged
 from vfd._file.journal import log as logs
@@ -54,7 +55,7 @@ class JournalWriter(Handle):
         self._inner, self._inner_is_open = inner, True
         self._team, self._file, self._synced = team, file, synced
         self._replacement = replacement
-        self._tenure = Tenure(inner, file)
+        self._tenure, self._padding = Tenure(inner, file), most_padding(inner)
         self._log: Log | None = None
         self._commit = self._size = self._sampled_size = 0
         self._protected = 0  # Bytes from here on are new, or were saved when they were cut off.
@@ -126,6 +127,8 @@ class JournalWriter(Handle):
                     self._tenure.begin(self._size)
             self._saver = Saver(self._log, self._team, self._commit)
             self._begin_transaction(self._size)
+            if self._padding:  # Even a write within the file may pad its last block.
+                self._grow_to(self._size)
             if self._team.rank == 0:
                 self._sample(self._size)
             else:
@@ -191,7 +194,7 @@ class JournalWriter(Handle):
             super().write_fully(addr, data, context)
             return
         self.has_changes = True
-        self._saver.log.set_reach(self._team.rank, stop)
+        self._saver.log.set_reach(self._team.rank, stop + self._padding)
         self._reach = stop
         tenure.require_uncut()
         self._inner.write_fully(addr, data, context)
@@ -260,7 +263,7 @@ class JournalWriter(Handle):
             raise
 
     def _grow_to(self, size: int) -> None:
-        self._saver.log.set_reach(self._team.rank, size)
+        self._saver.log.set_reach(self._team.rank, size + self._padding)
         self._reach = size
 
     def truncate(self, size: int) -> None:
