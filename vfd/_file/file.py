@@ -581,6 +581,19 @@ class File:
         self._use(storage)
         return moved
 
+    def unlock(self) -> None:
+        """Collective: let go of a writer's lock, for a format that has a protocol of its own.
+
+        Raises
+        ------
+        io.UnsupportedOperation
+            If the file is staged or has a journal.
+        """
+        self._require_open(writing=True)
+        if self.staged or self.journal:
+            raise io.UnsupportedOperation("a staged or journalled file needs its lock")
+        self._life.storage.reservation.release()
+
     # Closing
 
     def close(self) -> None:

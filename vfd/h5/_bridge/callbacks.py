@@ -5,7 +5,8 @@ The callbacks keep the contract of HDF5's own driver, sec2, with these differenc
 - There is no `lock`, since `vfd.File` locks. Without it HDF5 skips its check for a writer's mark
   in the superblock, so the backend makes that check.
 - There is no `get_handle`, since a file need not have a descriptor. Asking for one is an error.
-- The SWMR feature is not claimed, so HDF5 refuses that mode.
+- The SWMR feature is claimed only by the backend of an ordinary file, which then also sets that
+  mark and lets go of the lock.
 """
 
 from __future__ import annotations

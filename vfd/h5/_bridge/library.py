@@ -34,6 +34,7 @@ DATA_SIEVE = 0x8
 AGGREGATE_SMALL_DATA = 0x10
 IGNORE_DRIVER_INFO = 0x20
 ALLOCATE_EARLY = 0x200
+SUPPORTS_SWMR = 0x1000
 
 # All of the process's memory as one array, so that a pointer becomes a view by a slice.
 _LOWEST_POINTER = 8

@@ -33,8 +33,8 @@ class Dataset(core.Dataset):
         return RegionReferences(self, super().regionref)
 
     def flush(self) -> None:
-        """Collective: it flushes the whole file. With a journal, only the file's own does."""
-        if not self.vfd_session.store.file.journal:
+        """Collective: it flushes the whole file. With a journal, it does so only in SWMR mode."""
+        if not self.vfd_session.store.file.journal or self.vfd_session.store.commits_datasets:
             self.file.flush()
 
     def refresh(self) -> None:

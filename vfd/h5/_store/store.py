@@ -66,6 +66,9 @@ class Store:
     """
 
     default_cache_bytes = DEFAULT_CACHE_BYTES  # HDF5's, where the program has chosen none.
+    # `swmr_mode = True` turns on HDF5's own SWMR or, with a journal, a commit at `ds.flush()`.
+    is_swmr = False
+    commits_datasets = False
 
     def __init__(self, file: vfd.File) -> None:
         self.file = file
