@@ -20,6 +20,8 @@ from vfd._errors import (
     SelectionError,
 )
 from vfd._file.file import File
+from vfd._file.lending.loan import Loan, Space
+from vfd._file.lending.reports import Report
 from vfd._file.opening import access, delete, open, recover
 from vfd._ranks.mpi import load_mpi
 from vfd._ranks.owned import in_rank_order, together
@@ -34,9 +36,10 @@ from vfd._request.vector import MAX_ADDRESS, Vector
 __all__ = [
     "MAX_ADDRESS",
     "Access", "AddressError", "Call", "Capabilities", "Codec", "Context", "DamagedError", "Driver",
-    "DriverNotFoundError", "Error", "File", "Handle", "MemType", "MismatchError", "OpenRequest",
-    "Operation", "OptionError", "OverlapError", "Part", "Pieces", "RankError", "Selection",
-    "SelectionError", "Strided", "Team", "Transfer", "Vector", "Wrapper", "WrapperHandle",
+    "DriverNotFoundError", "Error", "File", "Handle", "Loan", "MemType", "MismatchError",
+    "OpenRequest", "Operation", "OptionError", "OverlapError", "Part", "Pieces", "RankError",
+    "Report", "Selection", "SelectionError", "Space", "Strided", "Team", "Transfer", "Vector",
+    "Wrapper", "WrapperHandle",
     "access", "available_drivers", "delete", "get_codec", "get_driver", "hookimpl", "in_rank_order",
     "load_mpi", "open", "recover", "register", "together",
 ]  # fmt: skip

@@ -117,6 +117,17 @@ def is_locked(fd: int) -> bool:
     return False
 
 
+def share_lock(fd: int, kind: int = fcntl.LOCK_SH) -> bool:
+    """Take `flock` without waiting. False if it is denied, and True where there are no locks."""
+    try:
+        fcntl.flock(fd, kind | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS | {errno.EAGAIN}:
+            raise
+        return error.errno != errno.EAGAIN
+    return True
+
+
 def require_unused(path: str, shown: str) -> None:
     with open(path, "rb", buffering=0) as file:
         if is_locked(file.fileno()):

@@ -13,6 +13,7 @@ from vfd._driver.wrapper import Wrapper, chain, core_of
 from vfd._errors import OptionError, logged
 from vfd._file.journal.log import discard as discard_log
 from vfd._file.journal.log import require_disposable
+from vfd._file.lending.folder import clear as clear_loans
 from vfd._file.lock import Lock
 from vfd._file.paths import UNSUPPORTED, beside, resolved, sync_folder
 from vfd._file.permissions import copy_permissions, require_removable
@@ -216,8 +217,9 @@ def _rename_side(side: str, old: str, new: str) -> str:
 
 
 def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
-    """Remove what a killed staged writer left. Raises if that writer is alive."""
+    """Remove what a killed writer left beside the file. Raises if that writer is alive."""
     target, sweepers = resolved(path), []
+    clear_loans(target)
     for remains in (beside(target, "new"), beside(target, "old")):
         if os.path.lexists(remains):
             # A second name of the target itself would meet our own lock.

@@ -266,6 +266,13 @@ class JournalWriter(Handle):
         self._saver.log.set_reach(self._team.rank, size + self._padding)
         self._reach = size
 
+    def expect_others(self, start: int, stop: int) -> None:
+        """Others write from `start` on, past the file's end and unseen, but not past `stop`."""
+        self.has_changes = True
+        if self._has_started and self._team.rank == 0:
+            self._save(self._saver.note_unknown, start, MAX_ADDRESS)
+            self._grow_to(stop)
+
     def truncate(self, size: int) -> None:
         if self._broken is not None:
             raise self._broken
