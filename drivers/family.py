@@ -130,6 +130,11 @@ class FamilyDriver(vfd.Driver):
         names = _Names.of(path)
         return [names[index] for index in names.present()]
 
+    def names_at(self, source: str, target: str) -> dict[str, str]:
+        """For `vfd mv`: the name that each member would have in a family at `target`."""
+        old, new = _Names.of(source), _Names.of(target)
+        return {old[index]: new[index] for index in old.present()}
+
     def describe(self, path: str) -> dict[str, int | str]:
         size, count = self._measured(_Names.of(path))
         return {"member_size": size, "members": count}

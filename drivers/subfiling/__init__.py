@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, ClassVar
 
@@ -20,6 +20,8 @@ from .sets.config import Config
 from .sets.existing import existing_set, fused_from
 from .sets.geometry import Geometry
 from .sets.locating import locate
+from .sets.moving import Move
+from .sets.strays import Stray, strays
 from .sets.stub import Kind, Stub
 from .sets.sweeping import Sweep, note_path
 from .settings import Settings
@@ -203,6 +205,14 @@ class SubfilingDriver(Settings):
         subfiles = {copy.path: copy.rank for copy in found}
         tag_files = {copy.path + tags.SUFFIX: copy.rank for copy in found if copy.tag}
         return {path: 0, config.path: 0} | subfiles | tag_files
+
+    def mover(self, source: str, target: str) -> AbstractContextManager[None]:
+        """For `vfd mv`, which renames the stub inside it. Raises now if the set cannot move."""
+        return Move(self.finder(), source, target)
+
+    def strays(self, folder: str) -> list[Stray]:
+        """For `vfd clean`: the sets in a folder that no stub there leads to."""
+        return strays(self.finder(), folder)
 
     def drain(self, path: str, comm: MPI.Intracomm | None = None) -> None:
         """Collective: move a set's subfiles to the folder of its stub. This is `vfd drain`."""

@@ -27,6 +27,7 @@ from .subfiles import Subfiles
 _IN_FLIGHT = 4
 # In place of a concentrator's rank: this rank does the I/O on another's subfile itself.
 _DIRECT = -1
+_CLOSED, _CHANGED = range(2)
 
 
 class SubfilingHandle(vfd.Handle):
@@ -46,7 +47,7 @@ class SubfilingHandle(vfd.Handle):
         self._ledger, self._own, self._owners = opened
         self._geometry = self._ledger.config.geometry
         self._numbers, self._is_inherited = itertools.count(), False
-        self._is_closed = mmap.mmap(-1, 1)  # A byte that forked children see change.
+        self._flags = mmap.mmap(-1, 2)  # Forked children share these.
         _handles.add(self)
         self._direct: DirectAccess | None = None
         team = self._team
@@ -70,10 +71,11 @@ class SubfilingHandle(vfd.Handle):
         if self._direct:
             self._direct.after_fork()
 
-    def _require_open_set(self) -> None:
+    def _begin_change(self) -> None:
         """A closed set has recorded its sizes and checksums, so a write would damage it."""
-        if self._is_inherited and self._is_closed[0]:
+        if self._is_inherited and self._flags[_CLOSED]:
             raise io.UnsupportedOperation("the process that opened the set has closed it")
+        self._flags[_CHANGED] = 1
 
     # Transfers
 
@@ -86,7 +88,7 @@ class SubfilingHandle(vfd.Handle):
         return len(buffer)
 
     def write(self, addr: int, data: memoryview, context: vfd.Context) -> int:
-        self._require_open_set()
+        self._begin_change()
         index, offset = self._geometry.place(addr)
         if local := self._is_in_one_stripe(addr, len(data)) and self._at_hand(index):
             local.write_one(index, offset, data)
@@ -113,7 +115,7 @@ class SubfilingHandle(vfd.Handle):
         self._transfer("read", request, context)
 
     def write_selection(self, request: Sequence[vfd.Pieces], context: vfd.Context) -> None:
-        self._require_open_set()
+        self._begin_change()
         self._transfer("write", request, context)
 
     def _transfer(self, operation: Operation, request: Request, context: vfd.Context) -> None:
@@ -216,6 +218,7 @@ class SubfilingHandle(vfd.Handle):
     # Collective calls: each concentrator sees to its own subfiles.
 
     def truncate(self, size: int) -> None:
+        self._begin_change()
         if self._direct:
             self._direct.before_shrinking(size)
         self._ledger.before_shrinking(size)
@@ -231,11 +234,11 @@ class SubfilingHandle(vfd.Handle):
             self._own.sync_data()
 
     def close(self) -> None:
-        self._is_closed[0] = 1
+        self._flags[_CLOSED] = 1
         with self._cleanup:
             self._team.barrier("subfiling: closing")
             if self._writable:
-                self._ledger.close()
+                self._ledger.close(changed=bool(self._flags[_CHANGED]))
                 if self._drains:
                     drain(self._team, self._ledger, list(self._own.paths.values()))
 

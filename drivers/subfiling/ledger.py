@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import os
 import secrets
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,7 @@ class Ledger:
         # Whether somebody may rely on the set to survive a power cut. From then on, changes to
         # the config and the tags must reach the disks in order.
         self._durable = self._always_durable = request.durable
-        self._names_synced = False
+        self._names_synced = self._was_left_open = False
         self._permissions: vfd.kit.Permissions | None = None
 
     def create(self) -> None:
@@ -69,6 +70,7 @@ class Ledger:
     def take_over(self, size: int, found: list[Copy], *, tagged: bool) -> None:
         """Begin a new writing of an existing set, on the copies that were `found`."""
         old, folders = self.config, [os.path.dirname(copy.path) for copy in found]
+        self._was_left_open = old.is_open
         folder = old.subfile_dir if old.subfile_dir in folders else folders[0]
         # A drain was killed just before it said so, or the subfiles were copied here by hand.
         drained = folder == os.path.dirname(old.stub_path) != old.subfile_dir and old.generations
@@ -102,7 +104,7 @@ class Ledger:
 
     def flush(self, sync: bool) -> None:
         self._durable |= sync
-        size = self._settle(sync)
+        size, _ = self._settle(sync)
         config = replace(self.config, size=size)
         if self._team.rank == 0 and size != self.config.size:
             config.update_size()
@@ -115,13 +117,32 @@ class Ledger:
                 sync_path(path)
             self._names_synced = True
 
-    def close(self) -> None:
-        size = self._settle(sync=False)
+    def close(self, *, changed: bool) -> None:
+        size, changed = self._settle(sync=False, changed=changed or self._was_left_open)
         checksums = tuple(survey.checksum for survey in self._surveys())
         if self.config.generations:
             with self._team.step("subfiling: the last tags"):
                 self._write_tags(1, self.permissions())
-        self.record(size=size, checksums=checksums, generations=self.config.generations[1:])
+        closed = replace(
+            self.config, size=size, checksums=checksums, generations=self.config.generations[1:]
+        )
+        with self._team.step("subfiling: recording"):
+            if self._team.rank == 0:
+                closed = self._revised(closed) if changed else closed
+                self._save(closed)
+        self.config = closed
+
+    def _revised(self, config: Config) -> Config:
+        """The stub goes first, so that it never lags. The program may have moved it away."""
+        with suppress(FileNotFoundError, PermissionError, vfd.DamagedError):
+            found = stub.Stub.load(self._stub_path)
+            if found and found.identity == config.identity:
+                revised = replace(config, revision=config.revision + 1)
+                stub.save(self._stub_path, revised)
+                if self._durable:
+                    sync_path(self._stub_path)
+                return revised
+        return config
 
     def record(self, **changes: Any) -> None:
         """Change fields of the config."""
@@ -154,11 +175,14 @@ class Ledger:
         parts = hosts.gathered(self._team, "subfiling: surveying", self._own.surveys())
         return [survey for _, survey in sorted(item for part in parts for item in part.items())]
 
-    def _settle(self, sync: bool) -> int:
-        """Grow every subfile to its share, so that from now on a short one is a damaged one."""
-        (size,) = self._team.largest("subfiling: the size", self._own.reach())
+    def _settle(self, sync: bool, changed: bool = False) -> tuple[int, bool]:
+        """Grow every subfile to its share, so that from now on a short one is a damaged one.
+
+        Returns the size, and whether any rank has `changed` the set.
+        """
+        size, on_any = self._team.largest("subfiling: the size", self._own.reach(), changed)
         with self._team.step("subfiling: settling"):
             self._own.grow(size, promised=self.config.size or 0)
             if sync:
                 self._own.sync(tagged=bool(self.config.generations))
-        return size
+        return size, bool(on_any)

@@ -20,6 +20,7 @@ from .sets.existing import existing_set
 from .sets.finder import Finder, named_by_a_stub
 from .sets.geometry import Geometry
 from .sets.locating import locate
+from .sets.strays import warn_of_lost_sets
 from .sets.stub import Kind, Stub
 from .sets.sweeping import Sweep, note_path
 from .subfiles import Subfiles
@@ -61,12 +62,15 @@ class Opener:
                 os.path.realpath(config_dir or home), f"{name}.subfile_{inode}.config"
             )
             folder = os.path.realpath(subfile_dir or home)
-            config = Config(path, geometry, len(ranks), final, folder, 0, None, random_name())
+            config = Config(
+                path, geometry, len(ranks), final, folder, 0, identity=random_name(), revision=1
+            )
             if _needs_tags(home, {folder}, set(all_hosts)):
                 on_hosts = tuple(all_hosts[rank] for rank in owners)
                 config = replace(config, generations=(random_name(), random_name()), hosts=on_hosts)
             if not self.request.staged_for and _is_abandoned(config):
                 self.finder.remove(stub, config.path)
+            warn_of_lost_sets(self.finder, final)
             return stub, config, os.path.exists(note_path(final))
 
         stub, config, has_note = team.from_first("subfiling: the set", propose)

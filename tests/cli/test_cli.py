@@ -4,11 +4,15 @@ import hashlib
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
-from helpers import DATA, get, names, noise, put, run, striped, succeeds
+from helpers import DATA, ROOT, get, names, noise, put, run, striped, succeeds
 
 import vfd
 from vfd._cli import main
@@ -222,7 +226,7 @@ def test_a_copy_has_the_permissions_of_its_source(cli, tmp_path, driver):
 def test_tuning_and_help(cli, capsys):
     cli("copy", "my set", "b", "-o", "tuning=window=4M,max_gap=1K")
     assert "mean 'window'" in cli("copy", "my set", "c", "-o", "tuning=windw=4M", status=1)
-    for command in "info", "verify", "copy", "fuse", "drain", "trace":
+    for command in "info", "verify", "copy", "fuse", "drain", "trace", "mv", "rm", "clean":
         with pytest.raises(SystemExit):
             main([command, "--help"])
         assert f"vfd {command} " in capsys.readouterr().out.partition("example:")[2]
@@ -247,6 +251,100 @@ def test_exit_statuses():
     for arguments in (["info", "/no/such/file"], ["conform", "posics"]):
         result = run("-m", "vfd", *arguments)
         assert (result.status, len(result.output.splitlines())) == (1, 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_gives_its_own_status_and_leaves_nothing(cli, tmp_path, monkeypatch, number):
+    before = names(tmp_path)
+    monkeypatch.setattr(vfd.File, "write_vector", lambda *_: signal.raise_signal(number))
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    try:
+        assert main(["copy", "my set", "out"]) == 128 + number
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert names(tmp_path) == before
+
+
+def test_a_folder_stands_for_the_name_in_it_and_a_dash_for_nothing(cli, tmp_path):
+    os.mkdir("to")
+    cli("copy", "my set", "to/")
+    assert "--force" in cli("fuse", "my set", "to", status=1)
+    cli("fuse", "my set", "to", "--force")
+    assert (tmp_path / "to" / "my set").read_bytes() == BYTES
+    assert "No such file" in cli("copy", "my set", "missing/", status=1)
+    for words in ["copy", "my set", "-"], ["mv", "my set", "-"], ["copy", "-", "b"], ["rm", "-"]:
+        assert "./-" in cli(*words, status=1)
+    cli("copy", "my set", "./-")
+    assert get("-") == BYTES
+
+
+def test_a_url_or_a_pattern_needs_no_driver(cli):
+    cli("copy", "my set", "memory://cli/a")
+    cli("copy", "memory://cli/a", "m%02d", "--driver", "family", "-o", "member_size=3000")
+    assert hashlib.sha256(BYTES).hexdigest() in cli("verify", "m%02d")
+    assert "vfd copy" in cli("mv", "memory://cli/a", "memory://cli/b", status=1)
+    cli("rm", "memory://cli/a", "m%02d")
+    assert not (vfd.access("memory://cli/a", driver="fsspec").exists or os.path.exists("m03"))
+
+
+def test_every_command_takes_a_driver_by_its_class(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    blocks = f"{ROOT}/examples/blocks_driver/vfd_blocks.py:BlocksDriver"
+    assert "block_size" in cli("drivers", blocks)
+    cli("copy", "my set", "b", "--driver", blocks, "-o", "block_size=4K")
+    assert len(list(Path("b").glob("*.block"))) == 3
+    cli("mv", "b", "c", "--driver", blocks)
+    digest = hashlib.sha256(BYTES).hexdigest()
+    assert digest in cli("verify", "c", "--driver", blocks)
+    assert digest in cli("verify", "c", "--driver", "faults", "-o", f"inner={blocks}")
+    cli("rm", "c", "--driver", blocks)
+    assert not os.path.exists("c")
+    assert "not a subclass" in cli("info", "my set", "--driver", "os:getcwd", status=1)
+
+
+def _hdf5(**keywords):
+    def write(path):
+        with h5py.File(path, "w", **keywords) as file:
+            file["x"] = np.arange(2000)
+
+    return write
+
+
+def _npy(version, dtype):
+    def write(path):
+        with open(path, "wb") as file:
+            np.lib.format.write_array(file, np.zeros((30, 7), dtype), version)
+
+    return write
+
+
+def _behind_a_new_user_block(path):
+    _hdf5()(path)
+    Path(path).write_bytes(bytes(1024) + Path(path).read_bytes())
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        *(_hdf5(), _hdf5(libver="latest"), _hdf5(userblock_size=4096), _behind_a_new_user_block),
+        *(_npy((1, 0), ">f4"), _npy((2, 0), "U3"), _npy((3, 0), [("α", "i2", 3), ("b", "f8")])),  # noqa: RUF001
+    ],
+)
+def test_verify_knows_the_length_that_a_format_records(cli, write):
+    write("f")
+    cli("verify", "f")
+    whole = Path("f").read_bytes()
+    start = max(0, whole.find(b"\x89HDF"))
+    for size in len(whole) - 1, len(whole) // 2, start + 20, start + 9:
+        put("cut", whole[:size], striped())
+        assert "cut short" in cli("verify", "cut", status=1)
+
+
+def test_verify_misses_a_last_member_but_takes_a_part_that_was_asked_for(cli):
+    vfd.npy.save("a%d.npy", range(999), driver=vfd.get_driver("family", member_size=3000))
+    cli("verify", "a0.npy", "--driver", "posix")
+    os.unlink("a2.npy")
+    assert "cut short" in cli("verify", "a%d.npy", status=1)
 
 
 def test_conform_ends_with_a_table():

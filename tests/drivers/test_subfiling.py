@@ -133,6 +133,52 @@ def test_a_copy_of_the_stub_cannot_harm_the_original(tmp_path, apart):
     assert get(path) == BYTES
 
 
+@pytest.mark.parametrize("journal", [False, True])
+@pytest.mark.parametrize("how", ["beside", "config apart", "with its config", "original gone"])
+def test_a_copy_of_the_stub_never_shows_what_was_written_later(tmp_path, how, journal):
+    path, copy = tmp_path / "run" / "f", tmp_path / "run" / "copy"
+    path.parent.mkdir()
+    options = {
+        "config apart": {"config_dir": tmp_path / "conf", "subfile_dir": tmp_path / "conf"},
+        "with its config": {"subfile_dir": tmp_path / "run" / "data"},
+    }
+    put(path, noise(50_000), striped(**options.get(how, {})))
+    if how in options:
+        ignore = shutil.ignore_patterns("data")
+        copy = shutil.copytree(path.parent, tmp_path / "backup", ignore=ignore) / "f"
+    else:
+        shutil.copy(path, copy)
+    if how not in options:  # Tags change with each writer, whatever it does.
+        vfd.open(path, "r+", journal=journal).close()
+    assert get(copy) == noise(50_000)
+    with vfd.open(path, "r+", journal=journal) as file:
+        file.write(25_000, b"changed")
+        refused(copy, "vfd copy")
+    if how == "original gone":
+        path.unlink()
+    refused(copy, "vfd copy")
+
+
+def test_a_stub_that_was_copied_while_its_set_was_written_is_no_backup(path):
+    with vfd.open(path, "w", driver=striped()) as file:
+        file.write(file.allocate(3), b"old")
+        file.flush()
+        copy = shutil.copy(path, path.with_name("copy"))
+        file.write(0, b"new")
+    refused(copy, "vfd copy")
+
+
+def test_an_old_stub_in_its_own_place_warns_and_opens(path):
+    """A loss of power can leave that too."""
+    old = path.read_bytes()
+    with vfd.open(path, "r+") as file:
+        file.write(0, b"new")
+    path.write_bytes(old)
+    with pytest.warns(RuntimeWarning, match="vfd copy"):
+        vfd.open(path, "r+").close()
+    assert get(path)[:3] == b"new"
+
+
 def test_checkpoints_can_be_rotated_and_synced_over(path, tmp_path):
     backup = shutil.copytree(path.parent, tmp_path / "backup")
     path.rename(path.with_name("previous"))

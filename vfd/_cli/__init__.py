@@ -7,27 +7,37 @@ from collections.abc import Sequence
 
 import vfd
 
-from . import conform, copy, drain, drivers, inspect, recover, run, trace
+from . import conform, copy, drain, drivers, inspect, recover, run, tending, trace
 from .common import one_line
 
 
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
+def _terminate(*details: object) -> None:
+    raise _Terminated
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="vfd", description="Inspect, copy and test vfd files.")
+    parser = argparse.ArgumentParser(prog="vfd", description="Inspect, tend and test vfd files.")
     parser.add_argument("--version", action="version", version=f"vfd {vfd.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (run, drivers, inspect, recover, copy, drain, conform, trace):
+    for module in (run, drivers, inspect, recover, copy, tending, drain, conform, trace):
         module.add_to(commands.add_parser)
     given = parser.parse_args(arguments)
     # A batch system's SIGTERM unwinds like Ctrl-C, so that no half-written output is left.
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, _terminate)
     try:
         program = given.run(given)
     except BrokenPipeError:
         sys.stdout = None
         return 1
-    except (Exception, KeyboardInterrupt) as error:
-        text = "interrupted" if isinstance(error, KeyboardInterrupt) else one_line(error)
-        print(f"vfd: {text}", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        print("vfd: interrupted", file=sys.stderr)
+        return 128 + (signal.SIGTERM if isinstance(error, _Terminated) else signal.SIGINT)
+    except Exception as error:
+        print(f"vfd: {one_line(error)}", file=sys.stderr)
         return 1
     finally:
         signal.signal(signal.SIGTERM, before)

@@ -1,14 +1,22 @@
 """What the commands share: driver options, ranks, sizes, tables and progress."""
 
 import argparse
+import errno
+import os
+import pkgutil
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from vfd._driver import claims
 from vfd._driver.driver import Driver
-from vfd._driver.registry import get_driver
+from vfd._driver.options import converted
+from vfd._driver.registry import driver_class, get_driver
+from vfd._errors import OptionError
 from vfd._file import opening as _opening
 from vfd._file.file import File
 from vfd._file.paths import redacted
@@ -23,6 +31,8 @@ AddParser = Callable[..., argparse.ArgumentParser]
 Options = list[tuple[str, str]]
 
 _BLOCK = 4 << 20
+_DRIVER_OPTION = re.compile(r"inner|.*driver", re.I)
+_URL, _PATTERN = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://"), re.compile(r"%0?\d{0,2}[diu]")
 
 
 def add_command(
@@ -81,10 +91,37 @@ def _option(text: str) -> tuple[str, str]:
 def configured(name: str, options: Options) -> Driver:
     """`inner=subfiling inner.stripe_size=1M` sets up a wrapper's inner driver."""
     values: dict[str, object] = {key: value for key, value in options if "." not in key}
-    for outer in {key.partition(".")[0] for key, _ in options if "." in key}:
+    nested = {key.partition(".")[0] for key, _ in options if "." in key}
+    nested |= {key for key, value in options if _DRIVER_OPTION.fullmatch(key) and ":" in value}
+    for outer in nested:
         inner = [(k.partition(".")[2], v) for k, v in options if k.startswith(f"{outer}.")]
         values[outer] = configured(str(values.get(outer, "posix")), inner)
-    return get_driver(name, **values)
+    if ":" not in name:
+        return get_driver(name, **values)
+    if isinstance(found := imported(name), Driver) and not options:
+        return found
+    # It is not registered: it may have inherited its name, which would count as a clash.
+    kind = class_named(name)
+    return kind(**converted(kind, values))
+
+
+def class_named(name: str) -> type[Driver]:
+    """By a driver's own name, or as MODULE:CLASS."""
+    found = imported(name) if ":" in name else driver_class(name)
+    if not (isinstance(found, type) and issubclass(found, Driver)):
+        raise TypeError(f"{name} is not a subclass of vfd.Driver")
+    return found
+
+
+def imported(name: str) -> Any:
+    """What MODULE:NAME stands for. The module may be in the working directory, or be a file."""
+    module, colon, attribute = name.strip().rpartition(":")
+    if not colon:
+        raise ValueError(f"expected MODULE:NAME, not {name!r}")
+    folder, module = os.path.split(module.removesuffix(".py"))
+    if (folder := os.path.abspath(folder)) not in sys.path:
+        sys.path.insert(0, folder)
+    return pkgutil.resolve_name(f"{module}:{attribute}")
 
 
 def reader_of(
@@ -93,16 +130,50 @@ def reader_of(
     options: Options,
     team: Team | None = None,
     *,
-    joining: bool = False,
+    whole: bool = False,
 ) -> Driver:
-    """With no name, the options go to the driver that recognises the file."""
+    """With no name, the options go to the driver that recognises the file.
+
+    A command that needs the `whole` of a file refuses even a doubtful member of a family.
+    """
+    _refuse_dash(path)
 
     def choose() -> str:
         if name is None or name.strip().lower() in ("subfiling", "family"):
-            refuse_part(path, joining=joining)
-        return name or _opening.driver_of(path, None).name
+            refuse_part(path, whole=whole)
+        return name or _implied_driver(path) or _opening.driver_of(path, None).name
 
     return configured((team or Team()).from_first("which driver", choose), options)
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def _implied_driver(path: str) -> str | None:
+    """The driver for a URL, or for a %d pattern that is not itself the name of a file."""
+    if is_url(path):
+        return "fsspec"
+    is_pattern = _PATTERN.search(os.path.basename(path)) and not os.path.lexists(path)
+    return "family" if is_pattern and _opening.access(path, driver="family").exists else None
+
+
+def destination(source: str, target: str) -> str:
+    """As for `cp` and `mv`, a folder stands for the source's name in it."""
+    _refuse_dash(target)
+    if not (target.endswith("/") or (os.path.isdir(target) and not claims.claims(target))):
+        return target
+    name = source.partition("?")[0] if is_url(source) else source
+    return os.path.join(target, os.path.basename(name.rstrip("/")))
+
+
+def _refuse_dash(path: str) -> None:
+    if path == "-":
+        raise OptionError("standard input and output cannot be used; for a file named -, give ./-")
+
+
+def exists(path: str) -> FileExistsError:
+    return FileExistsError(errno.EEXIST, "it exists; --force replaces it", path)
 
 
 def open_source(path: str, driver: Driver, team: Team) -> File:

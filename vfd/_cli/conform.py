@@ -1,17 +1,11 @@
 """`vfd conform`."""
 
 import argparse
-import os
-import pkgutil
 import sys
 import time
 from collections import Counter
-from typing import Any
 
-from vfd._driver.driver import Driver
-from vfd._driver.registry import register
-
-from .common import AddParser, Options, add_command, add_options, configured, print_table
+from .common import AddParser, add_command, add_options, configured, imported, print_table
 
 _SHOWN_FAILURES = 5
 _MOST_RANKS = 64
@@ -51,35 +45,12 @@ def add_to(add_parser: AddParser) -> None:
     parser.set_defaults(run=run)
 
 
-def _imported(name: str) -> Any:
-    """What MODULE:NAME stands for. The module may be in the working directory, or be a file."""
-    module, colon, attribute = name.strip().rpartition(":")
-    if not colon:
-        raise ValueError(f"expected MODULE:NAME, not {name!r}")
-    folder, module = os.path.split(module.removesuffix(".py"))
-    sys.path.insert(0, os.path.abspath(folder))
-    return pkgutil.resolve_name(f"{module}:{attribute}")
-
-
-def _driver(name: str, options: Options) -> Driver:
-    if ":" not in name:
-        return configured(name, options)
-    found = _imported(name)
-    if isinstance(found, Driver) and not options:
-        return found
-    if not (isinstance(found, type) and issubclass(found, Driver)):
-        raise TypeError(f"{name} is not a subclass of vfd.Driver")
-    if not options:  # It may have inherited its name, which the registry would take for a clash.
-        return found()
-    return configured(register(found).name, options)
-
-
 def run(given: argparse.Namespace) -> None:
     from .. import testing
     from ..testing._plan import plan
 
-    stored_bytes, plant = (name and _imported(name) for name in (given.stored_bytes, given.plant))
-    driver, ranks, began = _driver(given.driver, given.option), given.ranks, time.monotonic()
+    stored_bytes, plant = (name and imported(name) for name in (given.stored_bytes, given.plant))
+    driver, ranks, began = configured(given.driver, given.option), given.ranks, time.monotonic()
     if ranks and not driver.capabilities.parallel:
         print(f"{driver.name} is a serial driver, so it is tested in one process")
         ranks = None

@@ -1,7 +1,6 @@
 """`vfd copy` and `vfd fuse`."""
 
 import argparse
-import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +24,9 @@ from .common import (
     add_options,
     blocks,
     configured,
+    destination,
+    exists,
+    is_url,
     on_all_ranks,
     open_source,
     reader_of,
@@ -41,7 +43,7 @@ def add_to(add_parser: AddParser) -> None:
     copying = add_command(add_parser, "copy", text, example, parallel=True)
     copying.add_argument("source", metavar="SRC")
     copying.add_argument("target", metavar="DST")
-    copying.add_argument("--driver", default="posix", help="of the copy; default: posix")
+    copying.add_argument("--driver", help="of the copy; default: posix, or fsspec for a URL")
     add_options(copying, about="copy's driver")
     copying.add_argument("--source-driver", help="default: the one that recognises SRC")
     add_options(copying, "-s", "--source-option", about="source's driver")
@@ -62,16 +64,22 @@ def add_to(add_parser: AddParser) -> None:
 
 def _copy(given: argparse.Namespace, team: Team) -> None:
     reader = reader_of(given.source, given.source_driver, given.source_option, team)
-    _run(given, reader, configured(given.driver, given.option), team)
+    _run(given, reader, configured(given.driver or _plain(given.target), given.option), team)
 
 
 def _fuse(given: argparse.Namespace, team: Team) -> None:
-    reader = reader_of(given.source, given.source_driver, given.option, team, joining=True)
-    _run(given, reader, configured("posix", []), team)
+    reader = reader_of(given.source, given.source_driver, given.option, team, whole=True)
+    _run(given, reader, configured(_plain(given.target), []), team)
+
+
+def _plain(path: str) -> str:
+    return "fsspec" if is_url(path) else "posix"
 
 
 def _run(given: argparse.Namespace, reader: Driver, writer: Driver, team: Team) -> None:
-    path = given.target
+    path = given.target = team.from_first(
+        "where to", lambda: destination(given.source, given.target)
+    )
     if not writer.capabilities.persistent:
         raise OptionError(f"a copy in the {writer.name} driver would be gone when this ends")
     with open_source(given.source, reader, team) as source:
@@ -107,7 +115,7 @@ def _check_replaced(given: argparse.Namespace, reader: Driver, writer: Driver) -
         if ((found := os.stat(file)).st_dev, found.st_ino) in identities:
             raise OptionError(f"{file!r} is part of the source; copy to another name")
     if sides and not given.force:
-        raise _exists(sides[0])
+        raise exists(sides[0])
 
 
 def _files(driver: Driver, path: str) -> list[str]:
@@ -125,10 +133,6 @@ def _side_files(driver: Driver, path: str) -> list[str]:
     for layer in chain(driver):
         files += getattr(layer, "side_files", lambda path: [])(path)
     return files
-
-
-def _exists(path: str) -> FileExistsError:
-    return FileExistsError(errno.EEXIST, "it exists; --force replaces it", path)
 
 
 def _can_share(writer: Driver, path: str) -> bool:
@@ -166,7 +170,7 @@ def _write(
         try:
             target = _opening.open(path, how, driver=writer, comm=team.comm, staged=staged)
         except FileExistsError as error:
-            raise _exists(error.filename or path) from None
+            raise exists(error.filename or path) from None
         try:
             # The step tells all ranks the cause if one fails to write.
             with target, target.team.step("writing the copy"):

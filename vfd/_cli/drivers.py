@@ -9,7 +9,7 @@ import textwrap
 from vfd._driver.driver import Driver
 from vfd._driver.registry import available_drivers, driver_class
 
-from .common import AddParser, add_command, one_line
+from .common import AddParser, add_command, class_named, one_line
 
 _SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.M)
 # In a numpydoc section: "name, name : type", and the indented lines after it.
@@ -25,7 +25,7 @@ def add_to(add_parser: AddParser) -> None:
 
 def run(given: argparse.Namespace) -> None:
     if given.name:
-        _explain(driver_class(given.name))
+        _explain(class_named(given.name))
         return
     for name in available_drivers():
         try:

@@ -1,12 +1,14 @@
 """`vfd info` and `vfd verify`."""
 
 import argparse
+import errno
 import hashlib
 import json
 import os
 
 from vfd._driver.driver import Driver
 from vfd._driver.wrapper import core_of
+from vfd._errors import DamagedError
 from vfd._file.file import File
 from vfd._file.paths import redacted
 from vfd._ranks.team import Team
@@ -23,6 +25,8 @@ from .common import (
     reader_of,
     size_text,
 )
+from .lengths import recorded_length
+from .parts import is_part
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -79,10 +83,19 @@ def _stored_sizes(driver: Driver, path: str, team: Team) -> dict[str, int]:
     return dict.fromkeys(ranks, 0) | {file: size for part in parts for file, size in part.items()}
 
 
+def _require_length(file: File, path: str) -> None:
+    """A part that the user has asked for by itself is rightly shorter than its file."""
+    kind, length = recorded_length(file)
+    if file.eoa < length and not is_part(path):
+        text = f"it was cut short: it has {file.eoa} bytes, but its {kind} header needs {length}"
+        raise DamagedError(errno.EIO, text, path)
+
+
 def verify(given: argparse.Namespace, team: Team) -> None:
     digest = hashlib.sha256()
     try:
         with _open(given, team) as file:
+            team.from_first("the recorded length", lambda: _require_length(file, given.path))
             # A hash takes its bytes in order, so rank 0 reads them all and the others serve it.
             for _, block in blocks(file, "verifying", team, readers=1):
                 digest.update(block.data)

@@ -11,19 +11,21 @@ _OF_A_SET = re.compile(r"(.*)\.subfile_\d+(\.config|_\d+_of_\d+(\.\w+)?)", re.S)
 _SIGNATURES = (b"\x89HDF", b"\x93NUM")
 
 
-def refuse_part(path: str, *, joining: bool) -> None:
+def refuse_part(path: str, *, whole: bool) -> None:
     """Raise if `path` is a part, and name the whole. A doubtful member only gets a note.
 
     Nothing in a family marks it as one, so numbered files are judged by their sizes and first
-    bytes. A user who is `joining` has said that there are parts, which settles any doubt.
+    bytes. Where the `whole` is to be joined, moved or removed, a doubt is enough.
     """
     if not os.path.isfile(path):
         return
     folder, name = os.path.split(path)
     if match := _OF_A_SET.fullmatch(name):
         stub = os.path.join(folder, match[1])
-        whole = repr(stub) if os.path.exists(stub) else f"the file named {match[1]!r}"
-        raise OptionError(f"{path!r} is only part of a subfiling set; give its stub, {whole}")
+        shown = repr(stub) if os.path.exists(stub) else f"the file named {match[1]!r}"
+        raise OptionError(f"{path!r} is only part of a subfiling set; give its stub, {shown}")
+    if whole and (file := path.removesuffix(".vfd-journal")) != path and os.path.exists(file):
+        raise OptionError(f"{path!r} is only the journal of a file; give that, {file!r}")
     for pattern, members in _numberings(folder, name):
         verdict = _looks_like_family(members)
         if verdict is False:
@@ -32,10 +34,19 @@ def refuse_part(path: str, *, joining: bool) -> None:
             f"{path!r} looks like one member of a family; give {pattern!r} with the family driver "
             "for all of it, or name the posix driver for this file alone"
         )
-        if verdict or joining or pattern.count("-%06d"):
+        if verdict or whole or pattern.count("-%06d"):
             raise OptionError(text)
         print(f"vfd: note: {text}", file=sys.stderr)
         return
+
+
+def is_part(path: str) -> bool:
+    """Whether it is surely a subfile or a member."""
+    folder, name = os.path.split(path)
+    return os.path.isfile(path) and bool(
+        _OF_A_SET.fullmatch(name)
+        or any(_looks_like_family(members) for _, members in _numberings(folder, name))
+    )
 
 
 def _numberings(folder: str, name: str) -> list[tuple[str, list[str]]]:

@@ -32,6 +32,13 @@ def subfile_name(config_path: str, index: int, count: int) -> str:
     return f"{stem}_{index + 1:0{len(str(count))}d}_of_{count}"
 
 
+def parsed(config_path: str) -> tuple[str, int]:
+    """The name of the stub, and the number, that a config is named after."""
+    match = NAME.fullmatch(os.path.basename(config_path))
+    assert match
+    return match["stub"], int(match["number"])
+
+
 @dataclass(frozen=True)
 class Config:
     path: str
@@ -50,6 +57,8 @@ class Config:
     generations: tuple[str, ...] = ()
     hosts: tuple[str, ...] = ()
     drained_from: str | None = None
+    # Each writer that changes the set raises this, here and in the stub. A copy of the stub lags.
+    revision: int = 0
 
     @property
     def is_open(self) -> bool:
@@ -67,8 +76,10 @@ class Config:
 
     def save(self, permissions: vfd.kit.Permissions, *, sync: bool) -> None:
         """Replace the file in one step, so that a killed writer leaves the old one or the new."""
-        checksums = "open" if self.checksums is None else ",".join(map(str, self.checksums))
-        lines = [self._head(), f"vfd_marks={checksums}"]
+        lines = [self._head()]
+        if self.size is not None:
+            checksums = "open" if self.checksums is None else ",".join(map(str, self.checksums))
+            lines += [f"vfd_marks={checksums}", f"vfd_revision={self.revision}"]
         if self.generations:
             lines += [f"vfd_generations={','.join(self.generations)}"]
             lines += [f"vfd_hosts={','.join(self.hosts)}"]
@@ -118,11 +129,14 @@ class Config:
             f"stripe_size={self.geometry.stripe_size}",
             f"aggregator_count={self.concentrators}",
             f"subfile_count={self.geometry.count}",
-            f"vfd_format={2 if self.generations else 1}",
-            f"vfd_id={self.identity}",
-            f"vfd_check={_check_of(self.geometry, self.identity)}",
-            f"vfd_size={self.size:019d}",
         ]
+        if self.size is not None:
+            lines += [
+                f"vfd_format={2 if self.generations else 1}",
+                f"vfd_id={self.identity}",
+                f"vfd_check={_check_of(self.geometry, self.identity)}",
+                f"vfd_size={self.size:019d}",
+            ]
         return "\n".join(lines)
 
     @classmethod
@@ -141,8 +155,10 @@ class Config:
         )
         _check_list(listed, geometry.count, path)
         stub_path, subfile_dir = values.get("hdf5_file", ""), values.get("subfile_dir", "")
+        given = values.get("aggregator_count", "")
+        concentrators = int(given) if re.fullmatch(r"[0-9]{1,9}", given) else geometry.count
         if not any(key.startswith("vfd_") for key in values):
-            return cls(path, geometry, geometry.count, stub_path, subfile_dir)
+            return cls(path, geometry, concentrators, stub_path, subfile_dir)
         version, identity = values.get("vfd_format", "none"), values.get("vfd_id")
         generations, hosts = (_words(values.get(k, "")) for k in ("vfd_generations", "vfd_hosts"))
         if (version, bool(generations), len(hosts)) not in (
@@ -158,7 +174,7 @@ class Config:
         return cls(
             path,
             geometry,
-            geometry.count,
+            concentrators,
             stub_path,
             subfile_dir,
             number("vfd_size", 0, vfd.MAX_ADDRESS),
@@ -167,6 +183,7 @@ class Config:
             generations,
             hosts,
             os.fsdecode(unquote_to_bytes(values.get("vfd_drained_from", ""))) or None,
+            number("vfd_revision", 0, vfd.MAX_ADDRESS) if "vfd_revision" in values else 0,
         )
 
 

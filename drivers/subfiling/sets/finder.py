@@ -19,6 +19,7 @@ No guess takes a config that one of our stubs leads to. What may then be changed
     the only one that leads to the subfiles         yes    yes     the config and the subfiles
     a copy, with a config but no subfiles           yes    no      the config
     a copy, with neither                            yes    no      nothing
+    such a copy, and the set has changed since      no     no      as above
     older than the set that now has its name        no     no      nothing
 """
 
@@ -31,7 +32,7 @@ from dataclasses import dataclass
 import vfd
 
 from . import copies, tags
-from .config import NAME, Config, damaged
+from .config import NAME, Config, damaged, parsed
 from .stub import Kind, Stub
 from .sweeping import Remains, unlink
 
@@ -78,7 +79,7 @@ class Finder:
 
     def other_owners(self, stub: Stub, config: Config) -> dict[str, Stub]:
         """The stubs that this one may be a copy of, by the folders in which they have subfiles."""
-        home, (name, number) = os.path.dirname(stub.path), _parsed(config.path)
+        home, (name, number) = os.path.dirname(stub.path), parsed(config.path)
         others = {} if number == stub.inode else _our_stubs(home)
         twins = [path for path, its_config in others.items() if its_config == stub.config]
         owners: dict[str, Stub] = {}
@@ -150,12 +151,12 @@ def _our_stubs(folder: str) -> dict[str, str]:
 
 def _could_match(stub: Stub, folder: str) -> list[str]:
     """The configs in a folder that suit a stub best, once its exact one was not found."""
-    configs = {e.name: _parsed(e.name) for e in _entries(folder) if NAME.fullmatch(e.name)}
+    configs = {e.name: parsed(e.name) for e in _entries(folder) if NAME.fullmatch(e.name)}
     if not configs:
         return []
     own_name = os.path.basename(stub.path)
     if stub.config:  # All of the set's files were given another name.
-        wanted = own_name, _parsed(stub.config)[1]
+        wanted = own_name, parsed(stub.config)[1]
         return [config for config, found in configs.items() if found == wanted]
     home = os.path.dirname(stub.path)
     ours = set(_our_stubs(home).values())
@@ -175,12 +176,6 @@ def _has_stub(folder: str, home: str, name: str) -> bool:
     if stub is None or stub.kind is Kind.OURS:
         return False
     return not os.path.exists(os.path.join(folder, f"{name}.subfile_{stub.inode}.config"))
-
-
-def _parsed(config_path: str) -> tuple[str, int]:
-    match = NAME.fullmatch(os.path.basename(config_path))
-    assert match
-    return match["stub"], int(match["number"])
 
 
 def _moved(folder: str, home: str, stub: Stub) -> str:

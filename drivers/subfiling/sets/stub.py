@@ -14,7 +14,7 @@ from .config import NAME, Config, damaged
 _MAGIC = b"vfd subfiling stub"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # A larger file is data. Telling that from its size spares a search of the folder.
-_LARGEST = 16 << 10
+LARGEST = 16 << 10
 # The start of the block in which HDF5's subfiling driver gives its settings: the driver's name,
 # its magic number and its version. A flag and the stripe size follow.
 _DRIVER_BLOCK = b"Subfilin" + struct.pack("<II", 0xFED01331, 1)
@@ -37,6 +37,7 @@ class Stub:
     config_dir: str | None = None
     home: str | None = None
     identity: str | None = None
+    revision: int = 0
     # From a superblock: the logical size, and the stripe size if it is given.
     size: int | None = None
     stripe_size: int | None = None
@@ -62,7 +63,7 @@ class Stub:
         """None if there is no such file, or if it holds data of its own."""
         try:
             info = os.stat(path)
-            if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST:
+            if not stat.S_ISREG(info.st_mode) or info.st_size > LARGEST:
                 return None
             with open(path, "rb") as file:
                 content = file.read()
@@ -86,10 +87,12 @@ def save(path: str, config: Config) -> None:
     folder, name = os.path.split(config.path)
     home = os.path.dirname(path)
     fields = {"config": name, "id": config.identity}
+    # Its length stays the same, so a reader that meets a new revision still finds whole JSON.
+    fields |= {"revision": f"{config.revision:012d}"} if config.revision else {}
     fields |= {} if folder == home else {"config_dir": folder, "home": home}
     with open(path, "r+b", buffering=0) as file:
         content = b"%s\n%s\n" % (_MAGIC, json.dumps(fields).encode())
-        old = file.read(_LARGEST)
+        old = file.read(LARGEST)
         if old != content:
             # Spaces cover what was longer, so that one write does it all.
             file.seek(0)
@@ -97,13 +100,14 @@ def save(path: str, config: Config) -> None:
             file.truncate(len(content))
 
 
-def _pointer(content: bytes, path: str) -> tuple[str, str | None, str | None, str]:
+def _pointer(content: bytes, path: str) -> tuple[str, str | None, str | None, str, int]:
     try:
         fields = json.loads(content[len(_MAGIC) :])
         name, folder, home = fields["config"], fields.get("config_dir"), fields.get("home")
         if NAME.fullmatch(name) and "/" not in name and "\0" not in f"{name}{folder}{home}":
-            return name, folder and os.fspath(folder), home and os.fspath(home), str(fields["id"])
-    except (ValueError, KeyError, TypeError):
+            folders = folder and os.fspath(folder), home and os.fspath(home)
+            return name, *folders, str(fields["id"]), int(fields.get("revision", 0))
+    except (ValueError, KeyError, TypeError, OverflowError):
         pass
     raise damaged("the subfiling stub does not name a config", path)
 
