@@ -37,10 +37,11 @@ class FsspecDriver(vfd.Driver):
 
     Examples
     --------
-    >>> file = vfd.h5.File("https://example.org/data.h5", driver="fsspec")
+    >>> file = vfd.h5.File("https://example.org/data.h5")
     """
 
     name: ClassVar[str] = "fsspec"
+    url_schemes = ("*",)
     capabilities = vfd.Capabilities(locking=True, staged=True)
     storage_options: Mapping[str, Any] | None = field(default=None, hash=False, repr=False)
 
