@@ -15,7 +15,7 @@ import vfd
 
 DRIVERS = "posix mpio subfiling memory family fsspec log faults splitter"
 MODULES = ["vfd", "vfd.h5", "vfd.kit", "vfd.npy", "vfd.testing"]
-MADE_BY_THE_FRAMEWORK = (vfd.File, vfd.Strided, vfd.Team)
+MADE_BY_THE_FRAMEWORK = (vfd.File, vfd.Strided, vfd.Team, vfd.Loan, vfd.Space, vfd.Report)
 
 
 def signature(function):

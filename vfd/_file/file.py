@@ -18,10 +18,13 @@ from zlib import crc32
 from vfd._driver.driver import Driver
 from vfd._driver.forwarding import Operation, hears_the_outcome
 from vfd._driver.handle import Context, Handle
-from vfd._errors import AddressError, DamagedError
+from vfd._errors import AddressError, DamagedError, MismatchError
 from vfd._file.choosing import Journal
 from vfd._file.journal.reader import JournalReader
 from vfd._file.journal.writer import JournalWriter
+from vfd._file.lending.lender import Lender, require_lendable
+from vfd._file.lending.loan import Loan
+from vfd._file.lending.reports import Report
 from vfd._file.life import Life, State
 from vfd._file.storage import Storage
 from vfd._file.stream import Stream
@@ -71,6 +74,7 @@ class File:
         self._use(storage)
         team = self._team
         self._independent: dict[MemType, Context] = {}  # Each is made when it is first needed.
+        self._lender: Lender | None = None
         self._commits = isinstance(storage.journal, JournalWriter)
         # Whether an exit with a failure can still take work back: a journal's, or an upload.
         self._heeds_the_status = (
@@ -175,6 +179,8 @@ class File:
             raise AddressError(f"the end of the addresses must be from 0 to 2**63-1, not {eoa}")
         if eoa > self._eoa and self._life.inherited and self.mode != "r":
             self._life.refuse()
+        if self._lender is not None and eoa != self._eoa:
+            raise self._is_lent()
         if self._team.size > 1:
             self._team.record(eoa)
         self._eoa = eoa
@@ -513,6 +519,8 @@ class File:
 
     def _truncate(self) -> None:
         self._require_open()
+        if self._lender is not None:
+            raise self._is_lent()
         with self._collective("truncate"):
             self._require_open(writing=True)
         self._life.extent.forget()
@@ -539,6 +547,8 @@ class File:
         life, commits = self._life, self._commits
         if not life.can_read or (life.inherited and life.turn):
             life.refuse()
+        if self._lender is not None:
+            raise self._is_lent()
         try:
             wanted: int = sync
             if self._team.comm is not None or life.failed_write is not None:
@@ -594,6 +604,70 @@ class File:
             raise io.UnsupportedOperation("a staged or journalled file needs its lock")
         self._life.storage.reservation.release()
 
+    # Independent writers
+
+    @contextmanager
+    def lend(self, collect: Callable[[list[Report]], None]) -> Iterator[Loan]:
+        """Collective: for a `with` block, let any processes add to the end of the file.
+
+        Meanwhile the file cannot be grown, cut or flushed, and closing it drops their work.
+
+        Parameters
+        ----------
+        collect : callable
+            As the block ends, also by an exception, every rank calls it with the borrowers' reports
+            from the oldest on. By then `eoa` lies past all the space that they have allocated.
+
+        Raises
+        ------
+        OptionError
+            Unless the driver is posix or mpio, or subfiling, whose own ranks alone can borrow.
+        """
+        self._require_open(writing=True)
+        if self._lender is not None:
+            raise self._is_lent()
+        require_lendable(self._life.storage)
+        lender = self._lender = Lender(self._life.storage, self._eoa)
+        try:
+            yield lender.loan
+        except BaseException as error:
+            try:
+                self._recall(lender, collect, has_failed=True)
+            except Exception as other:
+                error.add_note(f"As the sharing of {self.path!r} ended: {other!r}")
+            raise
+        self._recall(lender, collect, has_failed=False)
+
+    def _recall(
+        self, lender: Lender, collect: Callable[[list[Report]], None], *, has_failed: bool
+    ) -> None:
+        if self.inherited or self._lender is not lender:
+            return
+        try:
+            with self._life.noting(writing=True):
+                if not lender.await_the_ranks(has_failed=has_failed):
+                    raise MismatchError("the other ranks did not come, so its work is dropped")
+                end, reports, damage = lender.recall()
+            self._lender = None
+            self._life.extent.forget()
+            self.set_eoa(end if end > lender.start else self._eoa)
+            collect(reports)
+            self._team.barrier("the end of a loan: all have read the reports")
+        finally:
+            self._lender = None
+            lender.withdraw()
+        if damage is not None:
+            raise damage
+
+    def _is_lent(self) -> io.UnsupportedOperation:
+        return io.UnsupportedOperation(f"{self.path!r} is shared now; make this call afterwards")
+
+    def _withdraw(self) -> None:
+        """Before the file ends in any way."""
+        lender, self._lender = self._lender, None
+        if lender is not None and not self.inherited:
+            lender.withdraw()
+
     # Closing
 
     def close(self) -> None:
@@ -603,6 +677,7 @@ class File:
         discarded with a `RuntimeWarning`: call `commit` to keep it, or `abort` to drop it quietly.
         """
         unintended = self.staged and self._life.state is State.OPEN and not self.inherited
+        self._withdraw()
         self._life.close(self._finish)
         if unintended:
             text = f"the staged file {self.path!r} was closed without commit(), and is discarded"
@@ -622,6 +697,7 @@ class File:
         if not self.staged:
             raise io.UnsupportedOperation("only a file opened with staged=True has a commit")
         self._require_open(writing=True)
+        self._withdraw()
         self._life.close(self._finish, publish=True)
 
     def abort(self) -> None:
@@ -630,6 +706,7 @@ class File:
         The file is not grown to `eoa`, and the `before_close` work does not run. It works after a
         `MismatchError`, and a second call does nothing.
         """
+        self._withdraw()
         self._life.abort()
 
     def close_dropped(self) -> None:
@@ -668,6 +745,7 @@ class File:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self._withdraw()
         if error is None:
             self._life.close(self._finish, publish=self.staged)
         else:
@@ -698,6 +776,7 @@ class File:
 
     def _end_unasked(self, error: BaseException | None) -> bool:
         """Close a file that the program left open. Returns whether it was kept."""
+        self._withdraw()
         if error is not None:
             is_ours = not (self.closed or self.inherited)
             loses_work = self._has_uncommitted_changes() if self._commits else is_ours

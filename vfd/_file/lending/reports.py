@@ -28,16 +28,18 @@ class Report:
     Attributes
     ----------
     note : bytes
+    size : int
+        That of the attachment.
     """
 
     note: bytes
+    size: int
     _file: str
     _at: int
-    _size: int
 
     def read(self, start: int, size: int) -> bytes:
         """Return a part of the attachment. Raises `DamagedError` if it has no such part."""
-        if not 0 <= start <= start + size <= self._size:
+        if not 0 <= start <= start + size <= self.size:
             raise DamagedError(errno.EIO, "a report names bytes that it does not have", self._file)
         with open(self._file, "rb") as file:
             file.seek(self._at + start)
@@ -82,5 +84,5 @@ def _read(path: str) -> Iterator[tuple[int, Report | None]]:
             if not when or zlib.crc32(note := file.read(note_size)) != checksum:
                 yield when, None
                 return
-            yield when, Report(note, path, at, size)
+            yield when, Report(note, size, path, at)
             file.seek(size, os.SEEK_CUR)
