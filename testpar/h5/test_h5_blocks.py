@@ -1,7 +1,9 @@
 """Writes that wait for a block to end, against all that could miss them, and meetings in blocks."""
 
+import zlib
 from contextlib import suppress
 from unittest import mock
+from warnings import catch_warnings
 
 import h5py
 import pytest
@@ -30,7 +32,7 @@ def test_one_rank_cannot_copy_a_dataset_whose_writes_wait(comm, folder):
         dataset = file.create_dataset("d", (2,), "i4", compression="gzip")
         with dataset.collective:
             dataset[comm.rank] = comm.rank + 1
-            with pytest.raises(NotImplementedError, match="outside the collective block"):
+            with pytest.raises(NotImplementedError, match="after the collective block"):
                 own.copy(dataset, "d")
         own.copy(dataset, "d")
         assert own["d"][...].tolist() == [1, 2]
@@ -116,3 +118,54 @@ def test_a_late_rank_does_not_end_the_meetings_of_later_blocks(comm, folder, abs
         assert not block(0.01, in_turn=True)
         assert block(20, in_turn=False) and block(20, in_turn=False)
         assert (dataset[...] == 21).all()
+
+
+@mpi(2, 3)
+@each("landing", ["flush", "close", "share", "block", "exit"])
+@each("how", [{}, {"journal": True}, {"staged": True}])
+def test_a_write_outside_a_block_waits(comm, folder, landing, how):
+    expected = [[rank + 1] * 9 for rank in range(comm.size)]
+    with vfd.h5.File(folder / "f.h5", "w", comm=comm, **how) as file:
+        dataset = file.create_dataset("d", (comm.size, 9), "i4", compression="gzip")
+        with pytest.warns(RuntimeWarning, match="a barrier is not enough") as caught:
+            dataset[comm.rank, :4] = comm.rank + 1
+            file["d"][comm.rank, 4:] = comm.rank + 1
+        assert len(caught) == 1 and dataset[comm.rank].tolist() == expected[comm.rank]
+        if landing == "flush":
+            file.flush()
+        elif landing in ("share", "block"):
+            with file.share() if landing == "share" else dataset.collective:
+                pass
+        if landing == "close":
+            file.commit() if "staged" in how else file.close()
+        elif landing != "exit":
+            assert dataset[...].tolist() == expected
+    with stock(comm, folder) as file:
+        assert file["d"][...].tolist() == expected
+
+
+@mpi(2)
+@each("first", [0, 1])
+def test_waiting_writes_keep_the_order_that_the_ranks_gave_them(comm, folder, first):
+    with create(comm, folder) as file, catch_warnings(action="ignore"):
+        dataset = file.create_dataset("d", (4,), "i4", chunks=(2,), compression="gzip")
+        if comm.rank == first:
+            dataset[:] = 1
+        comm.Barrier()
+        if comm.rank != first:
+            dataset[0] = 2
+        with dataset.collective:
+            if comm.rank != first:
+                dataset[1] = 3
+        if comm.rank == first:
+            dataset[3] = 1
+        dataset.id.write_direct_chunk((2,), zlib.compress(b"\4\0\0\0" * 2))
+        assert dataset[:].tolist() == [2, 3, 4, 4]
+
+
+@mpi(2)
+def test_waiting_writes_that_an_exit_drops_are_told_of(comm, folder):
+    with pytest.warns(RuntimeWarning) as caught, suppress(SystemExit), create(comm, folder) as file:
+        file.create_dataset("d", (2,), "i4", compression="gzip")[comm.rank] = 1
+        raise SystemExit(3)
+    assert any("writes are lost" in str(each.message) for each in caught)

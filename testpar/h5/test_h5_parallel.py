@@ -220,8 +220,6 @@ def test_what_cannot_work_is_refused_with_the_way_out(comm, folder):
         vfd.h5.File(folder / "f.h5", "w", comm=comm, **({"bad": 1} if comm.rank else {}))
     with vfd.h5.File(folder / "f.h5", "r+", comm=comm) as file:
         for name in ("sparse", "gzip"):
-            with pytest.raises(NotImplementedError, match=r"with dataset\.collective"):
-                file[name][comm.rank] = 1
             with file[name].collective:
                 file[name][6 + comm.rank] = 9
         with pytest.raises(NotImplementedError, match="chunk cache"):

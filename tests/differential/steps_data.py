@@ -1,13 +1,12 @@
 """Steps that read and write values. Every rank draws all ranks' accesses, and makes its own."""
 
 import itertools
+import warnings
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from . import refusals
 from .accesses import Access, brief, draw_access, draw_owners, whole
 from .state import outcome
 from .steps_structure import create
@@ -127,7 +126,7 @@ def file_block(state):
 
 
 def lone_write(state):
-    """One rank writes, outside a block, what may need one."""
+    """One rank writes, outside a block, what must then wait."""
 
     def suits(entry, model):
         return entry.needs_block and not (entry.definition.lossy or model.dtype.hasobject)
@@ -137,12 +136,16 @@ def lone_write(state):
         access = Access((...,), ..., model.shape)
         access.value = draw_values(state.dice, model.shape, model.dtype)
         state.say(f"rank {writer} alone, {name}: {access}")
-        refused, allowed = False, [refusals.LONE_WRITE] * state.parallel
         if state.team.rank == writer:
-            with state.checking():
-                refused = refusals.refused(partial(access, state.dataset(name)), allowed)
-        if not any(state.team.allgather(refused)):
-            on_model(state, name, access)
+            with state.checking(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".* a barrier is not enough")
+                access(state.dataset(name))
+        on_model(state, name, access)
+        if state.parallel and state.dice.chance(0.5):
+            state.file.flush()
+        elif state.parallel:
+            with state.dataset(name).collective:
+                pass
         read_back(state, name)
 
 

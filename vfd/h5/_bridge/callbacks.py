@@ -47,6 +47,7 @@ class Backend(Protocol):
     family_block: tuple[bytes, int] | None  # Its name, and the member size.
 
     def set_eoa(self, eoa: int) -> None: ...
+    def allocate(self, kind: vfd.MemType, size: int) -> int: ...
     def found_family_block(self, name: bytes, member_size: int) -> None: ...
     def read(self, kind: vfd.MemType, addr: int, memory: Bytes) -> None: ...
     def write(self, kind: vfd.MemType, addr: int, memory: Bytes) -> None: ...
@@ -90,6 +91,13 @@ def struct_of(thing: ObjectId) -> hdf5.OpenFile | None:
 def backend_of(thing: ObjectId) -> Backend | None:
     struct = struct_of(thing)
     return None if struct is None else _backends[ctypes.addressof(struct)]
+
+
+def set_eoa(backend: Backend, address: int) -> None:
+    """Move the end of the addresses, unasked by HDF5."""
+    backend.set_eoa(address)
+    for handle in [handle for handle, theirs in _backends.items() if theirs is backend]:
+        _eoas[handle].value = backend.eoa
 
 
 def _open(opener: Opener, name: bytes, flags: int, access_list: int, maxaddr: int) -> int | None:
@@ -145,6 +153,17 @@ def _set_eoa(handle: int, kind: int, address: int) -> int:
         return -1
     _eoas[handle].value = backend.eoa
     return 0
+
+
+def _allocate(handle: int, kind: int, transfer: int, size: int) -> int:
+    backend = _backends[handle]
+    try:
+        addr = backend.allocate(_KINDS[kind], size)
+    except BaseException as error:
+        state.report(error)
+        return hdf5.UNDEFINED_ADDRESS
+    _eoas[handle].value = backend.eoa
+    return addr
 
 
 def _read(handle: int, kind: int, transfer: int, addr: int, size: int, buffer: int) -> int:
@@ -285,6 +304,7 @@ def _register(opener: Opener, as_family: bool) -> tuple[int, hdf5.DriverClass]:
         "sb_encode": _catching(_sb_encode),
         "sb_decode": _catching(_sb_decode),
         "set_eoa": _set_eoa,
+        "alloc": _allocate,
         "get_eof": lambda handle, kind: _backends[handle].eof,
         "read": _read,
         "write": _write,

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Iterator
+from functools import cache
 
 import h5py
 import numpy as np
-from h5py import h5f, h5g, h5i
+from h5py import h5f, h5g, h5i, h5p
 
 import vfd
 
@@ -17,6 +18,7 @@ from .types import DatasetId, FileId, Integers, ObjectId, PropertyList
 
 _OBJECTS = h5f.OBJ_DATASET | h5f.OBJ_GROUP | h5f.OBJ_ATTR
 _SMALLEST_CACHE = 1024
+_SELECTIONS_OFF = 1
 
 
 def address_of(thing: ObjectId) -> int:
@@ -63,6 +65,12 @@ def close_everything(backend: Backend) -> None:
             close_id(found)
 
 
+def close_objects(file_id: FileId) -> None:
+    """Close all that is open in a file that has one identifier, but the file itself."""
+    for found in h5f.get_obj_ids(file_id, _OBJECTS | h5f.OBJ_DATATYPE):
+        close_id(found)
+
+
 def close_id(found: ObjectId) -> None:
     while found.valid:
         h5i.dec_ref(found)
@@ -79,6 +87,33 @@ def free_sections(file_id: FileId, kind: vfd.MemType) -> Integers:
     if len(sections):
         hdf5.H5Fget_free_sections(file_id.id, kind, len(sections), sections.ctypes.data)
     return sections
+
+
+def tree_sizes(creation_list: PropertyList) -> tuple[int, int, int]:
+    """The sizes of B-trees' nodes, which all objects of a file have in common."""
+    sizes = ctypes.c_uint(), ctypes.c_uint(), ctypes.c_uint()
+    hdf5.H5Pget_sym_k(creation_list.id, *map(ctypes.byref, sizes[:2]))
+    hdf5.H5Pget_istore_k(creation_list.id, ctypes.byref(sizes[2]))
+    return sizes[0].value, sizes[1].value, sizes[2].value
+
+
+def set_tree_sizes(creation_list: PropertyList, sizes: tuple[int, int, int]) -> None:
+    hdf5.H5Pset_sym_k(creation_list.id, *sizes[:2])
+    hdf5.H5Pset_istore_k(creation_list.id, sizes[2])
+
+
+def small_data_bytes(access_list: PropertyList) -> int:
+    """HDF5 gathers raw data below this size in blocks of this size."""
+    hdf5.H5Pget_small_data_block_size(access_list.id, ctypes.byref(size := ctypes.c_uint64()))
+    return size.value
+
+
+@cache
+def in_one_piece() -> PropertyList:
+    """A transfer list with which HDF5 gives us a run of bytes, and no selection to work out."""
+    transfer: PropertyList = h5p.create(h5p.DATASET_XFER)
+    hdf5.H5Pset_selection_io(transfer.id, _SELECTIONS_OFF)
+    return transfer
 
 
 def never_evict_metadata(access_list: PropertyList) -> None:

@@ -76,7 +76,9 @@ class DriverClass(ctypes.Structure):
         ("close", CFUNCTYPE(c_int, c_void_p)),
         ("cmp", CFUNCTYPE(c_int, c_void_p, c_void_p)),
         ("query", CFUNCTYPE(c_int, c_void_p, POINTER(ctypes.c_ulong))),
-        *_unused("get_type_map", "alloc", "free"),
+        *_unused("get_type_map"),
+        ("alloc", CFUNCTYPE(haddr, c_void_p, c_int, hid, haddr)),
+        *_unused("free"),
         ("get_eoa", CFUNCTYPE(haddr, c_void_p, c_int)),
         ("set_eoa", CFUNCTYPE(c_int, c_void_p, c_int, haddr)),
         ("get_eof", CFUNCTYPE(haddr, c_void_p, c_int)),
@@ -140,10 +142,16 @@ H5Pget_fill_value = _function("H5Pget_fill_value", c_int, hid, hid, c_void_p)
 H5Pget_filter2 = _function(
     "H5Pget_filter2", c_int, hid, c_uint, *[c_void_p] * 3, c_size_t, c_void_p, c_void_p
 )
+H5Pget_istore_k = _function("H5Pget_istore_k", c_int, hid, c_void_p)
+H5Pget_small_data_block_size = _function("H5Pget_small_data_block_size", c_int, hid, c_void_p)
+H5Pget_sym_k = _function("H5Pget_sym_k", c_int, hid, c_void_p, c_void_p)
 H5Pinsert2 = _function("H5Pinsert2", c_int, hid, c_char_p, c_size_t, *[c_void_p] * 7)
 H5Premove = _function("H5Premove", c_int, hid, c_char_p)
 H5Pset_buffer = _function("H5Pset_buffer", c_int, hid, c_size_t, c_void_p, c_void_p)
 H5Pset_driver = _function("H5Pset_driver", c_int, hid, hid, c_void_p)
+H5Pset_istore_k = _function("H5Pset_istore_k", c_int, hid, c_uint)
+H5Pset_selection_io = _function("H5Pset_selection_io", c_int, hid, c_int)
+H5Pset_sym_k = _function("H5Pset_sym_k", c_int, hid, c_uint, c_uint)
 H5Rdereference2 = _function("H5Rdereference2", hid, hid, hid, c_int, c_void_p)
 H5Sget_regular_hyperslab = _function("H5Sget_regular_hyperslab", c_int, hid, *[c_void_p] * 4)
 H5Sget_select_bounds = _function("H5Sget_select_bounds", c_int, hid, c_void_p, c_void_p)

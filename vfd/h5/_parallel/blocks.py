@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
@@ -11,16 +12,18 @@ from vfd.kit import first_overlap
 from .._bridge import files
 from .._bridge.types import DatasetId
 from .._store.call import Writes
+from .._store.store import Ending
 from .._values.hold import holdings_of
 from .chunks import ChunkWriter
 from .drafts import Drafts
 from .queue import write_in_order
 from .replay import Replay, perform
+from .steps import Phase
 from .store import ParallelStore
 
 # Stands for every dataset, in place of one's address.
 WHOLE_FILE = -1
-LOST_WRITES = "a collective block did not end, so its compressed and string writes are lost"
+LOST_WRITES = "the ranks did not meet, so the waiting compressed and string writes are lost"
 
 
 class Blocks:
@@ -35,6 +38,7 @@ class Blocks:
         # Blocks that an exception has left within another. Their waiting writes end with that one.
         self._unfinished: list[int] = []
         self.waiting = holdings_of(store).waiting
+        self._has_warned = False
 
     def cover(self, address: int) -> bool:
         return address in self._open or WHOLE_FILE in self._open
@@ -42,6 +46,18 @@ class Blocks:
     def keep_waiting(self, address: int) -> bool:
         """Whether its compressed chunks and strings can wait for a block to end."""
         return self.cover(address) or address in self._unfinished or WHOLE_FILE in self._unfinished
+
+    def warn_of_waiting(self, name: str) -> None:
+        """For a write that must wait, though no block covers it."""
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"this rank's write to {name!r} waits for the next flush, close or collective "
+                "block, since all ranks must give its chunks their space; a barrier is not enough "
+                "for the others to see it",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def own_write(self, address: int, **more: object) -> AbstractContextManager[None]:
         """A block on another dataset must not hold it back."""
@@ -94,11 +110,6 @@ class Blocks:
         self._store.leave_block()
         return True
 
-    def land_before(self, call_name: str) -> None:
-        """Collective: before a replicated call that must see every write so far."""
-        if self._open:
-            self.land(f"{call_name} in a collective block")
-
     def require_none_filtered(self, call_name: str) -> None:
         if WHOLE_FILE in self._open:
             return
@@ -108,15 +119,20 @@ class Blocks:
                 "or use `with file.collective:`"
             )
 
-    def close(self, error: BaseException | None) -> None:
-        """The file is closing, perhaps inside a block."""
-        was_open = bool(self._open)
+    def close(self, ending: Ending) -> None:
+        """Collective: the file is closing, perhaps inside a block."""
+        was_open, steps = bool(self._open), self._store.steps
         while self._open:
             self._leave(self._open[-1])
-        if was_open and error is None:
-            self.land("close in a collective block")
+        if ending.error is not None:
+            self.abandon(ending.error)
         elif was_open:
-            self.abandon(error)
+            self.land("close in a collective block")
+        elif steps.phase in (Phase.SOUND, Phase.FAILED):
+            (waiting,) = steps.team.largest("close", len(self.waiting))
+            if waiting and ending.method is not vfd.File.abort:
+                self.land("close: the writes that wait")
+            self._forget()
 
     def abandon(self, error: BaseException | None) -> None:
         """The blocks end without the other ranks. What this rank can write alone, it does."""
@@ -124,7 +140,9 @@ class Blocks:
         if self.waiting:
             self._store.note_lost(RuntimeError(LOST_WRITES))
             if error is not None:
-                error.add_note(f"In {self._store.file.path!r}, {LOST_WRITES}.")
+                error.add_note(note := f"In {self._store.file.path!r}, {LOST_WRITES}.")
+                if isinstance(error, SystemExit | GeneratorExit):  # Python shows no note of these.
+                    warnings.warn(note, RuntimeWarning, stacklevel=2)
         self._forget()
 
     def _forget(self) -> None:

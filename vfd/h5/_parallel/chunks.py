@@ -1,4 +1,4 @@
-"""The end of a collective block on a filtered dataset.
+"""Landing the writes to a filtered dataset that have waited for the ranks to meet.
 
 Each chunk gets one owner, which merges all ranks' changes to it and compresses it. All ranks then
 place every chunk, so that they compute the same addresses, and each writes those that it owns.
@@ -7,6 +7,7 @@ place every chunk, so that they compute the same addresses, and each writes thos
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from operator import itemgetter
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .._store.call import Writes
 from .._values.deliver import send
 from .._values.hold import Change
 from . import holes
-from .drafts import Drafts
+from .drafts import Drafts, Moment
 from .store import ParallelStore
 
 # What one rank compresses between two exchanges.
@@ -81,19 +82,22 @@ class ChunkWriter:
         """Send each change to its chunk's owner, in one message for each pair of ranks."""
         comm, me = self._team.comm, self._team.rank
         assert comm is not None
-        outgoing: dict[int, dict[Corner, list[Change]]] = defaultdict(dict)
+        outgoing: dict[int, dict[Corner, list[tuple[Moment, Change]]]] = defaultdict(dict)
         with self._steps.together("collecting changes to chunks"):
             for corner, (owner, writers) in chunks.items():
                 if me in writers:
                     outgoing[owner][corner] = drafts.take(corner)
-        changes: dict[Corner, list[Change]] = defaultdict(list, outgoing.pop(me, {}))
+        changes = defaultdict(list, outgoing.pop(me, {}))
         sends = [comm.isend(parcel, owner, _CHANGES_TAG) for owner, parcel in outgoing.items()]
         senders = {rank for owner, writers in chunks.values() if owner == me for rank in writers}
         for sender in sorted(senders - {me}):
             for corner, theirs in comm.recv(source=sender, tag=_CHANGES_TAG).items():
                 changes[corner] += theirs
         vfd.Team.poll(lambda: all(send.Test() for send in sends), eager=True)
-        return changes
+        return {
+            corner: [change for _, change in sorted(timed, key=itemgetter(0))]
+            for corner, timed in changes.items()
+        }
 
 
 def _owners(writers: dict[Corner, list[int]], ranks: int) -> dict[Corner, int]:

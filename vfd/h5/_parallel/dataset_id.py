@@ -31,7 +31,7 @@ class Way(Enum):
     """How a dataset's values are written."""
 
     OWN = auto()  # By any rank, at any time.
-    DRAFTED = auto()  # In a block, since writing a chunk allocates it.
+    DRAFTED = auto()  # When the ranks next meet, since writing a chunk allocates it.
     METADATA = auto()  # By all ranks alike, or replayed after a block: strings, or compact storage.
 
 
@@ -106,20 +106,16 @@ class DatasetID(h5d.DatasetID):
     def block_if_collective(self, dxpl: PropertyList | None) -> AbstractContextManager[None]:
         return self.block() if dxpl is not None and is_collective(dxpl) else nullcontext()
 
-    def require_a_block(self) -> None:
+    def _before_drafting(self) -> None:
         self.vfd_session.store.require_owner()
         if not self.vfd_session.blocks.keep_waiting(self.address):
-            kind = "has filters" if self.created.get_nfilters() else "has chunks without space"
-            raise NotImplementedError(
-                f"{self._name!r} {kind}, so one rank cannot write it alone: have all ranks write "
-                "inside `with dataset.collective:` or `with file.collective:`"
-            )
+            self.vfd_session.blocks.warn_of_waiting(self._name)
 
     def writer(self) -> Writer | None:
         """What takes cells that cannot go to the file now. None for those that can."""
         if self.way is Way.OWN:
             return None
-        self.require_a_block()
+        self._before_drafting()
         return self.vfd_session.blocks.drafts(self.address).add
 
     @guarded
@@ -131,6 +127,7 @@ class DatasetID(h5d.DatasetID):
         mtype: TypeId | None = None,
         dxpl: PropertyList | None = None,
     ) -> None:
+        self.vfd_session.store.require_unshared()
         blocks, way = self.vfd_session.blocks, self.way
         with self.block_if_collective(dxpl):
             if way is Way.OWN:
@@ -138,11 +135,10 @@ class DatasetID(h5d.DatasetID):
                     super().write(mspace, fspace, arr_obj, mtype, dxpl)
                 return
             transfer = Transfer(self, mspace, fspace, arr_obj, mtype)
-            if way is Way.DRAFTED:
-                self.require_a_block()
             if transfer.changes_nothing():
                 return
             if way is Way.DRAFTED:
+                self._before_drafting()
                 selection = selection_in(transfer.in_file)
                 cells = transfer.cells().reshape(selection.counts)
                 blocks.drafts(self.address).add(selection, cells, transfer.fields)
@@ -211,7 +207,7 @@ class DatasetID(h5d.DatasetID):
         in_a_block = session.blocks.keep_waiting(self.address)
         if way is Way.DRAFTED and not in_a_block and not (dxpl is not None and is_collective(dxpl)):
             # Outside a block it is a replicated call, so one rank's copy will do.
-            session.store.steps.barrier(
+            session.blocks.land(
                 f"write_direct_chunk({corner}, CRC {zlib.crc32(stored):x}) on {self.label}, "
                 "which is a rank's own only in a collective block"
             )
@@ -241,7 +237,7 @@ class DatasetID(h5d.DatasetID):
     def read_direct_chunk(self, *arguments: Anything, **keywords: Anything) -> Anything:
         if self.has_waiting_writes:
             raise NotImplementedError(
-                "a filtered chunk is stored only when its collective block ends"
+                "a filtered chunk is stored only at a flush, or when its collective block ends"
             )
         return super().read_direct_chunk(*arguments, **keywords)
 

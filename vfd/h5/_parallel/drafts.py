@@ -1,9 +1,10 @@
-"""A rank's writes to filtered chunks during a collective block, which wait for it to end."""
+"""A rank's writes to filtered chunks, which wait until the ranks meet."""
 
 from __future__ import annotations
 
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from h5py import h5d, h5s
@@ -22,6 +23,9 @@ from .spool import Spool
 # A chunk that is read with more changes than this has them merged, so that reads stay quick.
 _MOST_CHANGES = 8
 
+# Orders different ranks' changes: by the blocks between them, and then by the clock.
+Moment = tuple[int, bool, int]
+
 
 class Drafts:
     def __init__(self, store: Store, dataset: DatasetId, spool: Spool) -> None:
@@ -31,7 +35,8 @@ class Drafts:
         self.way, self._stream, self._spool = way, way.layout.stream, spool
         if not self._stream.chain.encodes:
             self._stream.chain.scratch  # noqa: B018  (If that fails, say so before any write.)
-        self._changes: dict[Corner, list[Callable[[], Change]]] = defaultdict(list)
+        self._changes: dict[Corner, list[tuple[Moment, Callable[[], Change]]]] = defaultdict(list)
+        self._store, self._time = store, 0
 
     def corners(self) -> list[Corner]:
         return list(self._changes)
@@ -48,21 +53,30 @@ class Drafts:
         self._changes[corner].clear()
         self._keep(corner, encoded, len(encoded.data))
 
-    def _keep(self, corner: Corner, change: Change, size: int) -> None:
-        self._changes[corner].append(self._spool.keep(change, size))
+    def add_changes(self, chunks: Iterable[tuple[Corner, list[Change]]]) -> None:
+        """Of chunks that have none yet."""
+        for corner, changes in chunks:
+            for change in changes:
+                size = change.cells.nbytes if isinstance(change, Patch) else len(change.data)
+                self._keep(corner, change, size)
 
-    def take(self, corner: Corner) -> list[Change]:
-        return [load() for load in self._changes.pop(corner)]
+    def _keep(self, corner: Corner, change: Change, size: int) -> None:
+        self._time = max(self._time, time.time_ns())
+        moment = self._store.blocks_begun, not self._store.is_in_any_block, self._time
+        self._changes[corner].append((moment, self._spool.keep(change, size)))
+
+    def take(self, corner: Corner) -> list[tuple[Moment, Change]]:
+        return [(moment, load()) for moment, load in self._changes.pop(corner)]
 
     def changes(self, corner: Corner) -> list[Change]:
-        changes = [load() for load in self._changes.get(corner, ())]
+        changes = [load() for _, load in self._changes.get(corner, ())]
         patches = [change for change in changes if isinstance(change, Patch)]
         if len(patches) <= _MOST_CHANGES:
             return changes
         merged = self._as_one(patches)
         # An encoded chunk can only come first.
-        del self._changes[corner][len(changes) - len(patches) :]
-        self._keep(corner, merged, 2 * self._stream.chunk_bytes)
+        kept = self._changes[corner][-1][0], self._spool.keep(merged, 2 * self._stream.chunk_bytes)
+        self._changes[corner][-len(patches) :] = [kept]
         return [*changes[: -len(patches)], merged]
 
     def _as_one(self, patches: Sequence[Patch]) -> Patch:

@@ -102,10 +102,10 @@ class ParallelSession(Session):
             return appending.put_rows(dataset, start + sum(counts[: steps.team.rank]), rows)
 
     def land_with(self, team: vfd.Team, name: str) -> None:
-        """In a call that all of `team` make: if those are our ranks, land the open blocks."""
+        """In a call that all of `team` make: if those are our ranks, land the writes that wait."""
         ours, mpi = self.store.file.team.comm, vfd.load_mpi()
         if ours is not None and team.comm is not None and ours.Compare(team.comm) == mpi.CONGRUENT:
-            self._allocating_late(self.blocks.land_before, name)
+            self._allocating_late(self.blocks.land, name)
 
     def adopt(self, thing: Anything) -> Anything:
         adopted = super().adopt(thing)
@@ -161,13 +161,14 @@ class ParallelSession(Session):
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.store.require_owner()
         self._allocating_late(self.blocks.require_none_filtered, "flush")
-        self._allocating_late(self.blocks.land_before, "flush")
+        self._allocating_late(self.blocks.land, "flush")
         self._allocating_late(self.store.commit, "flush", sync=sync)
 
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         try:
             if not (self.is_opening or self.store.file.inherited):
-                call(self, self._allocating_late, self.blocks.close, ending.error)
+                self.store.finish_sharing()
+                call(self, self._allocating_late, self.blocks.close, ending)
         except Exception as error:
             super().close(close_ids, Ending.of_with(error))
             raise
@@ -177,7 +178,9 @@ class ParallelSession(Session):
 def _require_nothing_waiting(source: ObjectId) -> None:
     """For a copy that one rank may be making alone, and that reads past our handles."""
     if isinstance(session := session_of(source), ParallelSession) and session.blocks.waiting:
-        raise NotImplementedError("copy to another file outside the collective block")
+        raise NotImplementedError(
+            "the file has writes that wait; copy from it after the collective block, or a flush"
+        )
 
 
 class _ReadOnlyStore(Store):

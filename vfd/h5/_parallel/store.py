@@ -86,7 +86,7 @@ class ParallelStore(Store):
             self.created_early.add(address)
 
     def note_lost(self, error: Exception) -> None:
-        """A block's writes were lost. If the file closes with no other error, it raises this."""
+        """Writes that waited were lost. If the file closes with no other error, it raises this."""
         self._lost = error
 
     # Replicated calls

@@ -29,4 +29,7 @@ class Call(NamedTuple):
     # Narrows a rank's own write to the bytes of some fields.
     narrow: Callable[[Sequence[vfd.Pieces]], Sequence[vfd.Pieces]] | None = None
     may_wait: bool = True  # False for a dataset that no open collective block covers.
+    # The address and size of a chunk that another process has written, and HDF5 is to list.
+    written: tuple[int, int] | None = None
+    holds_below: int = 0  # Metadata before this address stays in the overlay.
     is_copying: bool = False  # A copy may read other files.

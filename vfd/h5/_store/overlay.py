@@ -35,9 +35,16 @@ class Overlay:
             first -= 1
         return range(first, bisect_left(self._starts, stop))
 
+    def meets(self, start: int, stop: int) -> bool:
+        return bool(self._meeting(start, stop))
+
     def put(self, addr: int, data: bytes) -> None:
-        self.evict(addr, addr + len(data))
-        place = bisect_left(self._starts, addr)
+        starts = self._starts
+        place = bisect_left(starts, addr)
+        follows = not place or starts[place - 1] + len(self._data[place - 1]) <= addr
+        if not follows or (place < len(starts) and starts[place] < addr + len(data)):
+            self.evict(addr, addr + len(data))
+            place = bisect_left(starts, addr)
         self._starts.insert(place, addr)
         self._data.insert(place, data)
         self._cut.discard(addr)

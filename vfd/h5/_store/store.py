@@ -86,8 +86,9 @@ class Store:
         )
         self.ways = Counter[str]()  # How often values have taken each way, for tests and profiles.
         self.after_close: list[Callable[[], object]] = []
+        self.end_share: Callable[[], None] | None = None  # While independent writers have it.
         self.meetings: Meetings | None = None
-        self._open_blocks = self._blocks_begun = 0
+        self._open_blocks = self.blocks_begun = 0
         self.was_shared = False  # Whether more than one opening has used it.
         self._users = 0
         self._failure_was_raised = self._finished = False
@@ -149,6 +150,8 @@ class Store:
         if self.file.team.size > 1:
             self.meetings = Meetings(self.file.team, self.settings)
             self.after_closing_as_owner(self.meetings.after_close)
+        elif self.file.mode == "r+" and 0 < self.eoa < self.eof:
+            self.truncate()  # What a killed writer left there would show in new datasets.
 
     def after_closing_as_owner(self, work: Callable[[], object]) -> None:
         self.after_close.append(lambda: self.file.inherited or work())
@@ -165,11 +168,15 @@ class Store:
     # Collective blocks
 
     def enter_block(self) -> None:
-        self._blocks_begun += not self._open_blocks
+        self.blocks_begun += not self._open_blocks
         self._open_blocks += 1
 
     def leave_block(self) -> None:
         self._open_blocks -= 1
+
+    @property
+    def is_in_any_block(self) -> bool:
+        return bool(self._open_blocks)
 
     @property
     def is_in_a_block(self) -> bool:
@@ -182,7 +189,7 @@ class Store:
     def _all_move_now(self, request: Sequence[vfd.Pieces], *, writing: bool) -> bool:
         if self.meetings is None or not self.may_meet:
             return False
-        block, place = self._blocks_begun, self._place()
+        block, place = self.blocks_begun, self._place()
         return self.meetings.all_move_now(request, writing=writing, block=block, place=place)
 
     def _place(self) -> int:
@@ -222,10 +229,17 @@ class Store:
     # HDF5's callbacks
 
     def set_eoa(self, eoa: int) -> None:
-        self.eoa = eoa
         # The file's own eoa falls only when it is truncated, so that we may read ahead.
         if eoa > self.file.eoa and self.failure is None and not self.file.inherited:
             self.file.set_eoa(eoa)
+        self.eoa = eoa
+
+    def allocate(self, kind: MemType, size: int) -> int:
+        if kind is MemType.DRAW and (written := self.call.written) and written[1] == size:
+            return written[0]
+        addr = self.eoa
+        self.set_eoa(addr + size)
+        return addr
 
     def read(self, kind: MemType, addr: int, memory: Bytes) -> None:
         held = self.overlay.show_at(addr, memory) if self.overlay else 0
@@ -245,6 +259,9 @@ class Store:
             else:  # HDF5 is making room in its caches, whose contents are the parent's to write.
                 self.overlay.put(addr, memory.tobytes())
             return
+        if addr < self.call.holds_below and kind is not MemType.DRAW:
+            self.overlay.put(addr, memory.tobytes())
+            return
         self.eof = max(self.eof, addr + len(memory))
         self.attempt(lambda: self.file.write(addr, memory, mem_type=kind))
         self.metadata.update(addr, memory.data)
@@ -263,11 +280,19 @@ class Store:
         write_request(self.file, request)
 
     def require_owner(self) -> None:
-        """Before a change that would stay in a forked child's memory."""
+        """Before a change that would stay in a forked child's memory, or disturb a share."""
+        if self.end_share:
+            self.require_unshared()
         if self.file.inherited:
             raise io.UnsupportedOperation(
                 f"{self.file.path!r} was opened by another process. A forked child may read it, "
                 "and may assign numbers to unfiltered datasets that have their space"
+            )
+
+    def require_unshared(self) -> None:
+        if self.end_share and not self.file.inherited:
+            raise io.UnsupportedOperation(
+                f"{self.file.path!r} is shared now: write through the share, or after it has ended"
             )
 
     def read_many(self, kind: MemType, request: Sequence[vfd.Pieces]) -> None:
@@ -298,7 +323,7 @@ class Store:
         self.metadata.forget(start, stop)
 
     def truncate(self) -> None:
-        if self.eoa != self.eof and not self.file.inherited:
+        if self.eoa != self.eof and not (self.file.inherited or self.end_share):
             self.metadata.forget(self.eoa, self.eof)
             self.attempt(self.file.set_eoa, self.eoa)
             self.attempt(self.file.truncate)
@@ -306,7 +331,7 @@ class Store:
 
     def flush(self) -> None:
         # HDF5 also calls this for a single object, when the file as a whole is not fit to commit.
-        if not (self.file.journal or self.file.inherited):
+        if not (self.file.journal or self.file.inherited or self.end_share):
             self.attempt(lambda: self.file.flush(sync=False))
 
     # Our own calls
@@ -320,6 +345,7 @@ class Store:
 
     def flush_all(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
         self.require_sound()
+        self.require_unshared()
         if self.file.inherited:
             self.file.flush(sync=sync)
             return
@@ -359,11 +385,19 @@ class Store:
     def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
         """Have HDF5 close its objects and the file."""
         try:
-            close_ids()
+            try:
+                self.finish_sharing()
+            finally:
+                close_ids()
         finally:
             file = self.file
             if self._users > 1 and file.mode != "r" and (file.staged or file.journal):
                 self._take_from_hdf5()
+
+    def finish_sharing(self) -> None:
+        """A file that is closed inside a share keeps what the writers have finished."""
+        if self.end_share and not self.file.inherited:
+            self.end_share()
 
     def _take_from_hdf5(self) -> None:
         files.close_everything(self)  # Another identifier must not get to decide the ending.

@@ -78,7 +78,8 @@ class Chunked(Cached):
         return addrs
 
     def poke(self, grid: Grid, cells: Array) -> bool:
-        if self.turn.depth or self.store.failure or self.store.file.inherited:
+        store = self.store
+        if self.turn.depth or store.failure or store.end_share or store.file.inherited:
             return False
         tile = self.tiles.get(self._corner_of(grid))
         if tile is None or (target := self._within(tile, grid)) is None:

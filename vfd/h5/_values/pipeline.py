@@ -52,6 +52,7 @@ class Pipeline:
 
     def write(self, selection: Selection, array: Array, writer: Writer | None = None) -> bool:
         """A `writer` takes the cells in the layout's place."""
+        self.store.require_unshared()
         stored, writer = self.stored, writer or partial(self.layout.write, self.dataset)
         is_direct = stored.is_bytes_of(array.dtype)
         if is_direct and selection.is_regular:
@@ -67,6 +68,7 @@ class Pipeline:
 
     def write_field(self, selection: Selection, name: str, array: Array) -> bool:
         """For a dataset that nobody else writes: the other fields are read, and written back."""
+        self.store.require_unshared()
         dtype = self.stored.dtype
         if dtype is None or not self.stored.has_fields(np.dtype([(name, array.dtype)])):
             return False
