@@ -22,7 +22,7 @@ LAYERS = [
 ]
 H5_LAYERS = [
     [f"vfd.h5.{folder}"]
-    for folder in ("_bridge", "_store", "_workarounds", "_values", "_core", "_parallel")
+    for folder in ("_bridge", "_store", "_workarounds", "_values", "_core", "_parallel", "_share")
 ] + [["vfd.h5"]]
 # What a stranger could have written.
 ON_PUBLIC_NAMES = ("vfd.h5", "vfd.npy", "vfd_drivers")

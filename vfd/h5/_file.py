@@ -25,6 +25,8 @@ from ._core.links import Pins
 from ._core.options import Journal, Options, refuse_swmr
 from ._core.session import guarded
 from ._opening import close_ids, open_file, start_with_h5py
+from ._share.owner import lend
+from ._share.shared import Shared
 from ._store.store import Ending, Store
 from ._values.hold import settle_every_file
 
@@ -166,6 +168,23 @@ class File(Group, h5py.File):
         else:
             call(session, settle_every_file)
             guarded(h5py.File.flush)(self)
+
+    def share(self, *datasets: h5py.Dataset | str) -> AbstractContextManager[Shared]:
+        """Lend the file to any number of independent writers, for a `with` block. Collective.
+
+        The block's value can be pickled. With it each writer makes groups of its own, and assigns
+        to parts of the common `datasets`. Their finished work is in the file when the block ends.
+
+        Examples
+        --------
+        >>> def work(shared, i):
+        ...     with shared.create_group(f"samples/{i}") as g:
+        ...         g["image"] = load(i)
+        ...     shared["scores"][i] = score(i)
+        >>> with f.share(f["scores"]) as shared, multiprocessing.Pool() as pool:
+        ...     pool.map(functools.partial(work, shared), range(1000))
+        """
+        return lend(self, datasets)
 
     def refresh(self) -> bool:
         """Move a reader to the newest commit of a journalled writer. Collective.
