@@ -24,6 +24,12 @@ def test_collectives_do_not_grow_with_the_ranks(comm, folder, journal):
         with dataset.collective:
             dataset[comm.rank] = 1
 
+    def make_own_groups():
+        with file.share() as shared:
+            for number in range(comm.rank + 1):
+                with shared.create_group(f"{comm.rank}/{number}") as group:
+                    group["x"] = number
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_team, "_duplicate", lambda given: counting(counts)(duplicate(given)))
         file = count("open", vfd.h5.File, folder / "f.h5", "w", comm=comm, journal=journal)
@@ -33,6 +39,7 @@ def test_collectives_do_not_grow_with_the_ranks(comm, folder, journal):
         count("block", write_in_a_block, plain)
         packed = file.create_dataset("packed", (comm.size,), "i4", chunks=(1,), compression=1)
         count("filtered block", write_in_a_block, packed)
+        count("share", make_own_groups)
         count("flush", file.flush)
         count("close", file.close)
     expected = {
@@ -43,5 +50,6 @@ def test_collectives_do_not_grow_with_the_ranks(comm, folder, journal):
         "block": 1,
         "filtered block": 8,
     }
-    expected |= {"flush": 5, "close": 13} if journal else {"flush": 4, "close": 9}
+    expected |= {"flush": 6, "close": 14} if journal else {"flush": 5, "close": 10}
+    expected["share"] = 22 if journal else 25
     assert found == expected, found
