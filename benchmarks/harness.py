@@ -24,7 +24,7 @@ def _kibibytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def _peak_mib(run):
+def peak_mib(run):
     """How far the process's resident memory rises during one run."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
@@ -68,7 +68,7 @@ def contest(name, contenders, reset, check, comm=None, repeats=REPEATS, stored=N
             reset()
             slowest(0)
             began = time.perf_counter()
-            peak = _peak_mib(run) if turn == 0 else run()
+            peak = peak_mib(run) if turn == 0 else run()
             seconds = slowest(time.perf_counter() - began)
             if turn == 0:
                 peaks[who], sizes[who] = slowest(peak), stored and stored() / (1 << 20)

@@ -42,6 +42,10 @@ it includes the result.
   loopback that takes 20 ms for each request, and h5py reads it through fsspec. A poll is a refresh
   and a read of the newest row, and h5py's uses SWMR. Scratch memory is the peak less the result,
   and its bound is 64 MiB and a cache of 32.
+- **The `share` suite** has two workers, which are started before the timing. Each group has five
+  datasets of 100 numbers, and a string. Its array is the everyday gzip array, in dask chunks of
+  720 x 3600 that the workers compute. zarr has the same chunks, level and shuffle. The owner's time
+  and memory are those of the share's end and of closing.
 - **Other sizes** are 128 MiB files, and 4096 x 4096 `float64` arrays. Each piece of a vector has an
   equal gap after it.
 

@@ -35,13 +35,14 @@ SUITES = {
     "everyday1": [("everyday.py", None)],
     "everyday2": [("everyday.py", 2)],
     "access": [*((script, None) for script in ACCESS), ("rows.py", 2)],
+    "share": [("writers.py", None), ("rank_groups.py", 2)],
     "growth": [("growth.py", 2)],
     "serial": [("serial.py", None)],
     "parallel": [("parallel.py", 2)],
     "hdf5": [("parallel_hdf5.py", 2)],
 }
 # On ranks, parallel h5py runs these too.
-SHARED = ("everyday.py", "rows.py", "parallel_hdf5.py")
+SHARED = ("everyday.py", "rows.py", "parallel_hdf5.py", "rank_groups.py")
 
 
 class Session:

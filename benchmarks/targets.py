@@ -141,6 +141,36 @@ def waiting(results):
         yield f"{work}: time over that of h5py", slowdowns, round(most / peer, 2), False
 
 
+def independent_writers(results):
+    def ours(work, field="value"):
+        return by_way(results, work, "vfd", field)
+
+    groups, array = "1,000 groups from a pool", "gzip array from dask's processes"
+    yield _faster(results, groups, "a file for each", 0.9)
+    yield _faster(results, "2 ranks, 400 groups", "parallel h5py", 1.5)
+    yield _faster(results, array, "zarr", 1)
+    for scheduler in ("threads", "cluster on loopback"):
+        yield _faster(results, f"to_netcdf with dask's {scheduler}", "xarray", 3)
+    # Each of the two processes may add 1 MiB, and each group 4 KiB.
+    for work, more in ((groups, 2 + 1000 / 256), (array, 2)):
+        sizes = [size and size - more for size in ours(work, "size")]
+        serial = by_way(results, work, "h5py alone", "size")
+        yield (
+            f"{work}: file size, less its allowance, over h5py's",
+            ratios(sizes, serial),
+            1.1,
+            False,
+        )
+    for kind in ("groups", "chunks"):
+        for what in ("ms", "MiB"):
+            work = f"the owner of 100,000 {kind}: {what}"
+            both = [[figure(results, name)] for name in (work, work.replace("100,", "10,"))]
+            yield f"{work} over those for a tenth", ratios(*both), LINEAR, False
+    work = "2 ranks, rank 0's ms at a share's end"
+    both = [[figure(results, f"{work}, {count} in each group")] for count in (500, 5)]
+    yield f"{work}: with 100 times the objects in rank 1's groups", ratios(*both), 1.5, False
+
+
 def _growth_alone(results):
     for tenth in ALONE_TENFOLD:
         work = f"{tenth}, 10 x the rows"
@@ -194,6 +224,7 @@ SECTIONS = {
     "Everyday work": everyday,
     "Rows, lists and filters": indices,
     "URLs, threads and viewers": waiting,
+    "Independent writers": independent_writers,
     "Costs at ten times the size, and scratch memory": growth,
     "Scattered pieces, and raw files": scattered,
 }
