@@ -18,6 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(READY)
 	$(MPIEXEC) -n 4 $(BIN)/python examples/demo.py write build/demo
 	$(MPIEXEC) -n 3 $(BIN)/python examples/demo.py read build/demo
+	$(BIN)/python examples/pool.py build/demo
 	$(BIN)/python examples/restart.py build/demo $(MPIEXEC)
 
 test: $(READY)
