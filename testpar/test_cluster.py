@@ -195,6 +195,22 @@ def test_the_commands(cluster):
     assert [get(cluster.shared / name) == data for name in ("whole", "f", "g")] == [True] * 3
 
 
+def test_a_set_on_several_hosts_is_moved_kept_and_removed(cluster):
+    def alone(*words):
+        done = cluster.run("h1", "-m", "vfd", *words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    job(cluster, "h1 h2", "save(0)")
+    (cluster.shared / "to").mkdir()
+    alone("mv", "f", "to/g")
+    assert [alone("clean", "--force", folder) for folder in ("to", cluster.local)] == ["", ""]
+    digest = hashlib.sha256(noise(SIZE, 0)).hexdigest()
+    assert digest in command(cluster, "h2 h1", "verify", "to/g")
+    command(cluster, "h2 h1", "rm", "to/g")
+    assert (stocked(cluster), names(cluster.shared / "to")) == ([], [])
+
+
 def test_a_host_that_dies_in_a_drain(cluster):
     job(cluster, "h1 h2", "save(0)")
     for fatal in "fsync", "unlink":  # While it copies, and while it removes the originals.

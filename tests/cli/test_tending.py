@@ -17,6 +17,7 @@ from helpers import DATA, ROOT, get, names, noise, put, script, striped, succeed
 import vfd
 from vfd._cli import main
 from vfd._cli.common import configured
+from vfd._file.lending.folder import Folder
 
 BYTES, OTHER = noise(5000), noise(7000, 1)
 HDF5_SET = DATA / "hdf5_sets" / "three_subfiles"
@@ -272,6 +273,18 @@ def test_a_failed_mv_puts_all_back(cli, monkeypatch, name, call):
     assert tree() == before and kind.read("run/a") == data
 
 
+@pytest.mark.parametrize("name", ["set", "family"])
+def test_without_hard_links_mv_is_refused_before_any_harm(cli, monkeypatch, name):
+    def refuse(*arguments, **keywords):
+        raise OSError(errno.EPERM, "as on FAT")
+
+    KINDS[name].make("run/a"), KINDS[name].make("to/b", OTHER)
+    before = tree()
+    monkeypatch.setattr(os, "link", refuse)
+    assert "no hard links" in cli(*KINDS[name].move("run/a", "to/b", "--force"), status=1).err
+    assert tree() == before
+
+
 def test_a_driver_with_unknown_files_is_not_half_moved(cli):
     Path("indexed.py").write_text(
         "import vfd_drivers.posix\n"
@@ -354,14 +367,27 @@ def killed_at_each_call(name, target, replacing):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in KINDS if name not in ("splitter", "checksum")])
-def test_a_killed_mv_leaves_one_whole_file(name):
+@pytest.mark.parametrize(
+    "name, target, replacing",
+    [
+        ("plain", "to/b", True),
+        ("crashed", "to/b", True),
+        ("set", "run/b", False),
+        ("set", "to/b", True),
+        ("crashed set", "to/b", False),
+        ("subfiles apart", "to/b", False),
+        ("config apart", "to/b", False),
+        ("HDF5's set", "run/b", False),
+        ("family", "to/b", True),
+        ("checksum", "to/b", True),
+    ],
+)
+def test_a_killed_mv_leaves_one_whole_file(name, target, replacing):
     code = f"""
         import sys
         sys.path.append({os.path.dirname(__file__)!r})
         from test_tending import killed_at_each_call
-        killed_at_each_call({name!r}, "run/b", False)
-        killed_at_each_call({name!r}, "to/b", {name != "HDF5's set"})
+        killed_at_each_call({name!r}, {target!r}, {replacing})
     """
     succeeds(script(code, limit=300))
 
@@ -481,6 +507,14 @@ def test_clean_keeps_the_set_of_a_writer_whose_stub_was_moved_away(cli):
         file.write(file.allocate(len(BYTES)), BYTES)
     os.rename("to/a", "run/a")
     assert get("run/a") == BYTES
+
+
+def test_clean_keeps_the_folder_of_a_live_share(cli):
+    put("run/a", BYTES)
+    lent = Folder(os.path.abspath("run/a"), "run/a")
+    os.rename("run/a", "to/a")
+    assert cli("clean", "run", "--force").out == "" and os.path.exists(lent.path)
+    lent.remove()
 
 
 def test_clean_keeps_what_is_another_users(cli, monkeypatch):

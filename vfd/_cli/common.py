@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ Options = list[tuple[str, str]]
 
 _BLOCK = 4 << 20
 _DRIVER_OPTION = re.compile(r"inner|.*driver", re.I)
-_URL, _PATTERN = re.compile(r"(\w+::)*[A-Za-z][\w+.-]*://"), re.compile(r"%0?\d{0,2}[diu]")
+_PATTERN = re.compile(r"%0?\d{0,2}[diu]")
 
 
 def add_command(
@@ -141,21 +142,18 @@ def reader_of(
     def choose() -> str:
         if name is None or name.strip().lower() in ("subfiling", "family"):
             refuse_part(path, whole=whole)
-        return name or _implied_driver(path) or _opening.driver_of(path, None).name
+        return name or ("family" if _is_family(path) else _opening.driver_of(path, None).name)
 
     return configured((team or Team()).from_first("which driver", choose), options)
 
 
-def is_url(path: str) -> bool:
-    return bool(_URL.match(path))
-
-
-def _implied_driver(path: str) -> str | None:
-    """The driver for a URL, or for a %d pattern that is not itself the name of a file."""
-    if is_url(path):
-        return "fsspec"
-    is_pattern = _PATTERN.search(os.path.basename(path)) and not os.path.lexists(path)
-    return "family" if is_pattern and _opening.access(path, driver="family").exists else None
+def _is_family(path: str) -> bool:
+    """Whether it is a %d pattern that has members, and is not itself the name of a file."""
+    if "://" in path or os.path.lexists(path) or not _PATTERN.search(os.path.basename(path)):
+        return False
+    with suppress(OSError, OptionError):
+        return bool(get_driver("family").files(path))
+    return False
 
 
 def destination(source: str, target: str) -> str:
@@ -163,7 +161,7 @@ def destination(source: str, target: str) -> str:
     _refuse_dash(target)
     if not (target.endswith("/") or (os.path.isdir(target) and not claims.claims(target))):
         return target
-    name = source.partition("?")[0] if is_url(source) else source
+    name = source.partition("?")[0] if "://" in source else source
     return os.path.join(target, os.path.basename(name.rstrip("/")))
 
 

@@ -11,6 +11,7 @@ from vfd._driver.driver import Driver
 from vfd._driver.wrapper import chain, core_of, local_file
 from vfd._errors import OptionError
 from vfd._file import opening as _opening
+from vfd._file.choosing import chosen
 from vfd._file.file import File
 from vfd._file.paths import beside, if_supported, redacted
 from vfd._ranks.team import Team
@@ -26,7 +27,6 @@ from .common import (
     configured,
     destination,
     exists,
-    is_url,
     on_all_ranks,
     open_source,
     reader_of,
@@ -43,7 +43,7 @@ def add_to(add_parser: AddParser) -> None:
     copying = add_command(add_parser, "copy", text, example, parallel=True)
     copying.add_argument("source", metavar="SRC")
     copying.add_argument("target", metavar="DST")
-    copying.add_argument("--driver", help="of the copy; default: posix, or fsspec for a URL")
+    copying.add_argument("--driver", help="of the copy; default: posix, or a URL's own")
     add_options(copying, about="copy's driver")
     copying.add_argument("--source-driver", help="default: the one that recognises SRC")
     add_options(copying, "-s", "--source-option", about="source's driver")
@@ -73,7 +73,8 @@ def _fuse(given: argparse.Namespace, team: Team) -> None:
 
 
 def _plain(path: str) -> str:
-    return "fsspec" if is_url(path) else "posix"
+    """The driver for a new file when none is named. A URL has its own."""
+    return chosen(path, None, Team(), existing=False).name
 
 
 def _run(given: argparse.Namespace, reader: Driver, writer: Driver, team: Team) -> None:

@@ -6,6 +6,7 @@ its answers has the three fields of a `Leftover`.
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from vfd._driver import claims
 from vfd._driver.registry import driver_classes
 from vfd._errors import logged
 from vfd._file.journal.log import log_path
+from vfd._file.lending.folder import LENDER
 from vfd._file.lock import Lock, require_unused
 from vfd._file.paths import beside
 
@@ -80,7 +82,8 @@ def _judged(path: str, kind: str, file: str, locks_show: bool) -> Leftover | Non
     if os.path.isdir(path) != is_share or (is_share and os.path.lexists(file)):
         return None
     try:
-        for locked in file, beside(file, "lock"), beside(file, "new"), log_path(file):
+        lenders = glob.glob(os.path.join(glob.escape(path), "*", LENDER))
+        for locked in file, beside(file, "lock"), beside(file, "new"), log_path(file), *lenders:
             if os.path.isfile(locked):
                 require_unused(locked, file)
     except PermissionError:
@@ -92,7 +95,7 @@ def _judged(path: str, kind: str, file: str, locks_show: bool) -> Leftover | Non
                 files += filter(os.path.lexists, claims.companions(owner, path))
     if not (locks_show or _is_quiet(files)):
         return Leftover(files, "it is recent, and its writer may be running on another host")
-    return Leftover(files, guard=None if is_share or kind == "lock" else path)
+    return Leftover(files, guard=None if is_share else path)
 
 
 def _whose(files: list[str]) -> str | None:

@@ -27,7 +27,7 @@ from vfd._errors import OptionError, logged
 from vfd._file.journal.log import discard as discard_log
 from vfd._file.journal.log import log_path, remove_draft, require_disposable
 from vfd._file.lock import Lock
-from vfd._file.paths import beside, sync, sync_folder
+from vfd._file.paths import UNSUPPORTED, beside, sync, sync_folder
 from vfd._file.permissions import copy_permissions, require_removable
 from vfd._file.reservation import sweep
 from vfd._file.staging import clear_remains
@@ -138,7 +138,7 @@ class _Move:
 
     def run(self) -> list[Sweeper]:
         self._sweepers += claims.sweepers(self._owners, self._new)
-        if self._links:
+        if self._links or not isinstance(self._around, nullcontext):
             _require_hard_links(self._marker, beside(self._new, "old"))
         with self._around:
             self._make_way()
@@ -219,7 +219,13 @@ def _require_renamable(old: str, new: str) -> None:
 
 
 def _require_hard_links(file: str, spare: str) -> None:
-    os.link(file, spare)
+    try:
+        os.link(file, spare)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+        text = f"its file system has no hard links; {_INSTEAD}"
+        raise OSError(error.errno, text, os.path.dirname(file)) from None
     os.unlink(spare)
 
 

@@ -131,7 +131,7 @@ def _opened(
     """The file, and a function that reads a group of it. Only a failure closes it."""
     path = os.path.expanduser(name)
     if "://" in path:
-        driver = _with_storage_options(driver or "fsspec", storage_options)
+        driver = _with_options(driver or "fsspec", storage_options) if storage_options else driver
     else:
         path = os.path.abspath(path)  # A worker may have another working directory.
     locks = {} if lock is None else {"lock": lock}
@@ -148,11 +148,7 @@ def _opened(
             yield manager, read
 
 
-def _with_storage_options(
-    driver: vfd.Driver | str, options: Mapping[str, Anything] | None
-) -> vfd.Driver | str:
-    if not options:
-        return driver
+def _with_options(driver: vfd.Driver | str, options: Mapping[str, Anything]) -> vfd.Driver:
     found = vfd.get_driver(driver) if isinstance(driver, str) else driver
     if found.name != "fsspec" or getattr(found, "storage_options", None):
         raise vfd.OptionError("give storage_options to the fsspec driver, or leave out driver=")

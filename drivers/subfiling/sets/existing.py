@@ -48,7 +48,8 @@ def _require_unchanged_if_copied(finder: Finder, stub: Stub, config: Config, pat
         text = f"the stub {path!r} is older than its set, and shows the newest data"
         warnings.warn(f"{text}. Only `vfd copy` makes a backup", RuntimeWarning, stacklevel=2)
         return
-    if not (lags or is_first) and (config.is_open or not (came_along and _is_compact(config))):
+    # This reads the folder, so it is only for what the revisions cannot tell.
+    if not (lags or is_first) and (not _is_compact(config) or (config.is_open and not came_along)):
         owner = finder.other_owners(stub, config).get(finder.relocated(stub, config).subfile_dir)
         if owner and (found := finder.config_of(owner)):
             theirs = Config.load(found)
