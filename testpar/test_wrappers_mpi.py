@@ -4,7 +4,7 @@ import os
 
 import planted
 import pytest
-from helpers import get, put
+from helpers import driver_named, get, put
 
 import vfd
 
@@ -59,3 +59,31 @@ def test_ranks_may_read_whole_blocks_but_not_write_them(comm, folder):
         with pytest.raises(vfd.OptionError, match=why):
             vfd.open(folder / "f", mode, driver=driver, comm=comm)
     assert get(folder / "f", boastful, comm=comm) == b"old"
+
+
+class Cipher(vfd.Wrapper):
+    name, works_in_parallel, above_journal = "cipher", True, True
+
+    def wrap(self, inner, request):
+        return planted.Negating(inner)
+
+
+@pytest.mark.mpi(2)
+@pytest.mark.parametrize("inner", ["mpio", "subfiling"])
+def test_a_journal_beneath_a_wrapper_on_ranks(comm, folder, inner):
+    driver, path = Cipher(driver_named(inner)), folder / "f"
+    put(path, b"old", driver, comm=comm)
+    writer = vfd.open(path, "w", driver=driver, comm=comm, journal=True)
+    mine = writer.allocate(16) + 8 * comm.rank
+    writer.write(mine, b"secret %d" % comm.rank, transfer="collective")
+    writer.flush(sync=False)
+    with vfd.open(path, driver=driver, comm=comm) as reader:
+        writer.write(mine, b"SECRET")
+        comm.Barrier()
+        assert b"secret" not in (folder / "f.vfd-journal").read_bytes().lower()
+        assert reader.read(0, 16) == b"secret 0secret 1"
+        writer.flush(sync=False)
+        assert reader.refresh() and not reader.refresh()
+    writer.write(mine, b"undone")
+    writer.abort()
+    assert get(path, driver, comm=comm) == b"SECRET 0SECRET 1"

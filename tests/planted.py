@@ -10,7 +10,7 @@ import shutil
 import struct
 import tempfile
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -703,3 +703,102 @@ def plant_elsewhere(path, data):
 class ReadsOnlyTheFirstMebibyte(Plain):
     def read(self, addr, buffer, context):
         return super().read(addr % 2**20, buffer, context)
+
+
+# Under a journal.
+
+
+class Framed(vfd.WrapperHandle):
+    """It negates the bytes, after a header with their size. That is written only by `flush`."""
+
+    def __init__(self, inner, request):
+        super().__init__(inner)
+        self.context, self.length, self.writes = request.context, 0, request.mode != "r"
+        if request.mode in ("r", "r+"):
+            inner.read_fully(0, header := memoryview(bytearray(8)), self.context)
+            (self.length,) = struct.unpack("<Q", header)
+            if inner.size() != 8 + self.length:
+                raise vfd.DamagedError(errno.EIO, "the header does not tell the size")
+
+    def read(self, addr, buffer, context):
+        buffer = buffer[: max(0, self.length - addr)]
+        if buffer:
+            self.inner.read_fully(8 + addr, buffer, context)
+            np.negative(buffer, out=np.asarray(buffer))
+        return len(buffer)
+
+    def write(self, addr, data, context):
+        self.inner.write_fully(8 + addr, memoryview(-np.asarray(data)), context)
+        self.length = max(self.length, addr + len(data))
+        return len(data)
+
+    def size(self):
+        return self.length
+
+    def truncate(self, size):
+        self.inner.truncate(8 + size)
+        self.inner.flush(False)  # Above a journal, this must not be a commit.
+        self.length = size
+
+    def flush(self, sync):
+        self.inner.write_fully(0, memoryview(struct.pack("<Q", self.length)), self.context)
+        self.inner.flush(sync)
+
+    def close(self):
+        with closing(self.inner):
+            if self.writes:
+                self.flush(False)
+
+
+@caught_by("N a journalled writer is killed")
+class OpensOnlyWhenFlushed(vfd.Wrapper):
+    name = "framed"
+
+    def wrap(self, inner, request):
+        return Framed(inner, request)
+
+
+class Framer(OpensOnlyWhenFlushed):
+    """Correct, since its inner handle only ever shows what it had flushed."""
+
+    above_journal = True
+
+
+@caught_by("N a journalled writer is killed", OneFile)
+class CutsByRewriting(Plain):
+    def truncate(self, size):
+        kept = os.pread(self.fd, size, 0)
+        os.ftruncate(self.fd, 0)
+        os.pwrite(self.fd, kept, 0)
+        os.ftruncate(self.fd, size)
+
+
+@caught_by("N a journalled writer is killed", OneFile)
+class ErasesBeforeWriting(Plain):
+    """Like flash memory, it clears a whole block and then writes it anew."""
+
+    def write(self, addr, data, context):
+        first, data = addr - addr % 1024, data[: 1024 - addr % 1024]
+        old = os.pread(self.fd, 1024, first)
+        os.pwrite(self.fd, bytes(len(old)), first)
+        os.pwrite(self.fd, old, first)
+        return super().write(addr, data, context)
+
+
+@caught_by("N readers watch", OneFile)
+class ReaderKeepsTheFirstSize(Plain):
+    def __init__(self, request):
+        super().__init__(request)
+        self.end = self.size() if request.mode == "r" else vfd.MAX_ADDRESS
+
+    def read(self, addr, buffer, context):
+        return super().read(addr, buffer[: max(0, self.end - addr)], context)
+
+
+BUGS["FailsLiveReaders"] = OpensOnlyWhenFlushed(), "N readers watch", None
+
+
+@caught_by("N HDF5", OneFile)
+class DropsTheSuperblock(Plain):
+    def write(self, addr, data, context):
+        return len(data) if data[:4] == b"\x89HDF" else super().write(addr, data, context)

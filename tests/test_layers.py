@@ -16,7 +16,8 @@ LAYERS = [
     ["vfd._file"],
     ["vfd"],
     ["vfd.kit"],
-    ["vfd.h5", "vfd.npy", "vfd.testing", "vfd_drivers"],
+    ["vfd.h5", "vfd.npy", "vfd_drivers"],
+    ["vfd.testing"],
     ["vfd._cli"],
     ["vfd.__main__"],
 ]

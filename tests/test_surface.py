@@ -13,7 +13,7 @@ from helpers import ROOT
 
 import vfd
 
-DRIVERS = "posix mpio subfiling memory family fsspec log faults splitter"
+DRIVERS = "posix mpio subfiling memory family fsspec log faults splitter direct"
 MODULES = ["vfd", "vfd.h5", "vfd.kit", "vfd.npy", "vfd.testing"]
 MADE_BY_THE_FRAMEWORK = (vfd.File, vfd.Strided, vfd.Team, vfd.Loan, vfd.Space, vfd.Report)
 

@@ -1,10 +1,12 @@
 """The example packages, loaded from the checkout."""
 
+import shutil
 import sys
 
+import crashes
 import numpy as np
 import pytest
-from helpers import ROOT, get, names, noise, put, script, succeeds
+from helpers import DATA, ROOT, get, names, noise, put, script, succeeds
 
 import vfd
 from vfd.testing import Conformance
@@ -18,7 +20,7 @@ SMALL = ChecksumDriver(block_size=64)
 
 @pytest.mark.slow
 class TestChecksum(Conformance):
-    driver, only = ChecksumDriver(), "^[EI-M]"
+    driver, only = ChecksumDriver(), "^[EI-N]"
 
 
 @pytest.mark.slow
@@ -76,3 +78,36 @@ def test_staged_hdf5_opens_with_no_driver_named(tmp_path):
     assert succeeds(script(code, cwd=tmp_path)).split() == ["-1", "damaged"]
     assert names(tmp_path) == ["f.h5", "f.h5.sums"]
     assert np.fromfile(tmp_path / "f.h5", "S4", 1) == b"\x89HDF"
+
+
+def test_the_second_releases_side_file_opens_and_is_still_what_is_stored(tmp_path):
+    shutil.copytree(DATA / "checksum_1", tmp_path / "old")
+    assert get(tmp_path / "old" / "f", ChecksumDriver()) == bytes(range(200))
+    (tmp_path / "new").mkdir()
+    put(tmp_path / "new" / "f", bytes(range(200)), SMALL)
+    assert crashes.files_of(tmp_path / "new") == crashes.files_of(tmp_path / "old")
+
+
+def test_after_a_kill_the_bytes_beside_the_write_are_still_checked(tmp_path):
+    def work():
+        file = vfd.open(tmp_path / "f", "r+", driver=SMALL)
+        file.write(10, b"new")
+
+    put(tmp_path / "f", b"a" * 64, SMALL)
+    assert crashes.in_a_child(work, crashes.kill, 3, {"pwrite"})  # Just before the sum.
+    assert get(tmp_path / "f", SMALL) == b"a" * 10 + b"new" + b"a" * 51
+    (tmp_path / "f").write_bytes(b"a" * 10 + b"new" + b"b" * 51)
+    for mode in "r", "r+":
+        with pytest.raises(vfd.DamagedError), vfd.open(tmp_path / "f", mode, driver=SMALL) as file:
+            file.read(0, 1)
+
+
+def test_a_write_that_fails_halfway_is_rolled_back(tmp_path):
+    put(tmp_path / "f", noise(200), SMALL)
+    torn = vfd.get_driver("faults", short=40, operations="write", fail_at=2)
+    with (
+        pytest.raises(OSError, match="injected"),
+        vfd.open(tmp_path / "f", "r+", driver=ChecksumDriver(torn), journal=True) as file,
+    ):
+        file.write(0, bytes(200))
+    assert names(tmp_path) == ["f", "f.sums"] and get(tmp_path / "f", SMALL) == noise(200)

@@ -454,8 +454,8 @@ def test_a_damaged_log_is_refused_or_harmless(monkeypatch):
 def test_a_log_of_a_later_version_or_with_absurd_numbers():
     crashed()
     sound = Path(LOG).read_bytes()
-    Path(LOG).write_bytes(sound[:16] + b"\2" + sound[17:])
-    refused("version 2")
+    Path(LOG).write_bytes(sound[:16] + b"\3" + sound[17:])
+    refused("version 3")
     (identity,) = struct.unpack_from("<Q", sound, 32)
     fields = sound[4096:4144] + b"\xff" * 4 + sound[4148:4156]  # A body of 4 GiB.
     cell = fields + crc32(fields, identity % 2**32).to_bytes(4, "little")

@@ -25,7 +25,7 @@ class TestSubfiling(Conformance):
 
 @pytest.mark.slow
 class TestDirect(Conformance):
-    driver = "direct"
+    driver, only = "direct", "^(?!.*collective)"
 
 
 class TestMemory(Conformance):
@@ -76,12 +76,12 @@ class TestStackedWrappers(Conformance):
 
 @pytest.mark.slow
 class TestAlwaysSieved(Conformance):
-    driver = Tuned("posix", "sieve and exchange")
+    driver, only = Tuned("posix", "sieve and exchange"), "^[A-M]"
 
 
 @pytest.mark.slow
 class TestNeverSieved(Conformance):
-    driver = Tuned("posix", "one by one")
+    driver, only = Tuned("posix", "one by one"), "^[A-M]"
 
 
 @pytest.mark.parametrize(

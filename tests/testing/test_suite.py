@@ -17,7 +17,7 @@ from vfd.testing._plan import plan
 from vfd.testing._runner import run_jobs
 
 # These start other processes, or shrink a program.
-SLOW = [name for name, (_, only, ranks) in BUGS.items() if ranks or only[0] in "KG"]
+SLOW = [name for name, (_, only, ranks) in BUGS.items() if ranks or only[0] in "KGN"]
 QUICK = [name for name in BUGS if name not in SLOW]
 
 
@@ -80,7 +80,7 @@ class TestSlowBugs:
 
 @pytest.mark.slow
 class TestOneFile(Conformance):
-    only = "^E addresses across|^[I-M]"
+    only = "^E addresses across|^[I-N]"
     driver, stored_bytes = planted.OneFile(), planted.plain_bytes
 
 
@@ -108,6 +108,11 @@ class TestObjects(Conformance):
 class TestAWrapperThatChangesBytes(Conformance):
     only = "^B.*independent|^[IL]"
     driver, stored_bytes = planted.Negated(), planted.negated_bytes
+
+
+@pytest.mark.slow
+class TestAWrapperAboveTheJournal(Conformance):
+    driver, only = planted.Framer(), "^N"
 
 
 class TestAReadOnlyDriver(Conformance):
@@ -203,5 +208,5 @@ def test_the_manuals_drivers_pass(tmp_path, page, kind):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.S)
     code = next(code for code in examples if f"class {kind}(" in code)
     (tmp_path / "recipe.py").write_text(re.split(r"^with ", code, flags=re.M)[0])
-    arguments = "conform", f"recipe:{kind}", "-k", "^[EGI-M]"
+    arguments = "conform", f"recipe:{kind}", "-k", "^[EGI-N]"
     succeeds(run_python("-m", "vfd", *arguments, cwd=tmp_path, limit=120))

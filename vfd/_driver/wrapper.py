@@ -29,6 +29,9 @@ class Wrapper(Driver):
     `works_in_parallel` to say whether several ranks may share a file through it. If you do not,
     they may unless its handle overrides `read` or `write`.
 
+    Set `above_journal` to have a journal lie beneath the wrapper, so that it holds only the bytes
+    that the wrapper stores. All that changes must then be stored through the inner handle.
+
     To own files beside the data, override `recognises`, and add them to `files`. Their names must
     contain the file's name. The framework then opens such a file through this wrapper when no
     driver is named, renames those files when a staged file is committed, and removes them.
@@ -41,6 +44,7 @@ class Wrapper(Driver):
 
     inner: Driver | str | None = None
     works_in_parallel: ClassVar[bool | None] = None
+    above_journal: ClassVar[bool] = False
 
     def wrap(self, inner: Handle, request: OpenRequest) -> Handle:
         """Return the handle to put over the inner driver's, usually a `WrapperHandle`."""

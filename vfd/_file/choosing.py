@@ -17,6 +17,7 @@ from vfd._driver.handle import Handle, classes_named_by
 from vfd._driver.registry import driver_classes, get_driver
 from vfd._driver.wrapper import chain, completed, core_of, local_file
 from vfd._errors import DriverNotFoundError, OptionError
+from vfd._file.journal.beneath import upper_wrappers
 from vfd._file.version import Version
 from vfd._ranks.team import Team
 
@@ -96,6 +97,13 @@ def require_capabilities(driver: Driver, intent: Intent, team: Team) -> None:
         if not layer.capabilities.journal:
             text = f"the {layer.name} driver says that it cannot have a journal; leave out journal="
             raise OptionError(text)
+    # A rollback would not pass through such a wrapper, so whatever it keeps would go stale.
+    upper = upper_wrappers(driver) if journalled else []
+    if stranded := [wrapper.name for wrapper in upper if not wrapper.above_journal]:
+        raise OptionError(
+            f"the journal lies beneath the {upper[-1].name} wrapper, so {stranded[0]} must too; "
+            f"make it the inner driver of {upper[-1].name}, or leave out journal="
+        )
 
 
 def _never_commits(driver: Driver) -> bool:

@@ -11,12 +11,14 @@ from vfd._driver.driver import Driver, OpenRequest
 from vfd._errors import logged
 from vfd._file.handles import in_use
 from vfd._file.journal import log as logs
+from vfd._file.journal.beneath import lower_driver
 from vfd._file.journal.check import Survey, require_match, survey
-from vfd._file.journal.format import Status
+from vfd._file.journal.format import State, Status
 from vfd._file.journal.log import Log
 from vfd._file.journal.undo import require_sound, roll_back
 from vfd._file.journal.view import is_about
 from vfd._file.reservation import Reservation
+from vfd._file.staging import place_sides
 from vfd._file.version import restamp
 from vfd._ranks.owned import OwnedTeam
 
@@ -27,7 +29,7 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
     log: Log | None = None
     plan: tuple[Log, Status, Survey] | None = None
 
-    def read_the_log() -> tuple[int, int]:
+    def read_the_log() -> tuple[int, int, int]:
         nonlocal log, plan
         if team.rank == 0:
             logs.require_disposable(file)
@@ -39,7 +41,9 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
             if is_about(log, status := log.status(), os.stat(file)):
                 plan = log, status, survey(log, status)
                 require_sound(*plan)
-        return log is not None, plan is not None
+                if status.state == State.PENDING:
+                    place_sides(file, driver)
+        return log is not None, plan is not None, bool(log and log.is_beneath)
 
     def unlock() -> None:
         with logged(f"unlocking {file!r} after its recovery"):
@@ -48,14 +52,15 @@ def recover(file: str, driver: Driver, request: OpenRequest, team: OwnedTeam) ->
     with ExitStack() as cleanup:
         cleanup.callback(unlock)
         grant = reservation.take(request.path, "r+", staged=False, locking=request.locking)
-        found, unfinished = team.largest_of("recovery: reading the log", read_the_log)
+        found, unfinished, beneath = team.largest_of("recovery: reading the log", read_the_log)
+        lower = lower_driver(driver) if beneath else driver
         if unfinished:
             # Merely opening for writing changes some drivers' files, and a mismatch must not.
-            reading = in_use(driver, replace(request, mode="r"), team)
+            reading = in_use(lower, replace(request, mode="r"), team)
             with reading as handle, team.step("recovery: checking"):
                 if plan:
                     require_match(*plan, handle)
-            with in_use(driver, replace(request, durable=True, **grant._asdict()), team) as handle:
+            with in_use(lower, replace(request, durable=True, **grant._asdict()), team) as handle:
                 roll_back(handle, team, plan, sync=True)
         with team.step("recovery: removing the log"):
             if log and plan:

@@ -216,6 +216,19 @@ def _rename_side(side: str, old: str, new: str) -> str:
     return renamed
 
 
+def unplaced_sides(file: str, driver: Driver) -> list[str]:
+    """The side files that a writer had yet to rename, after it had renamed the staged file."""
+    temporary = beside(os.path.realpath(file), "new")
+    return [] if os.path.lexists(temporary) else side_files(driver, temporary)
+
+
+def place_sides(file: str, driver: Driver) -> None:
+    """Finish that work. Only a journal tells that they belong to the file that is there now."""
+    target = os.path.realpath(file)
+    for side in unplaced_sides(file, driver):
+        _rename_side(side, beside(target, "new"), target)
+
+
 def clear_remains(path: str, driver: Driver, *, locking: bool) -> list[Sweeper]:
     """Remove what a killed writer left beside the file. Raises if that writer is alive."""
     target, sweepers = resolved(path), []

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from vfd._driver.driver import Driver, OpenRequest
 from vfd._driver.forwarding import hears_the_outcome
 from vfd._driver.handle import Handle
-from vfd._driver.wrapper import chain, is_silent_on_ranks, local_file
-from vfd._errors import Error, OptionError, logged
+from vfd._driver.wrapper import Wrapper, chain, is_silent_on_ranks, local_file
+from vfd._errors import DamagedError, Error, OptionError, logged
 from vfd._file.choosing import Intent, cannot_stage, chosen, require_capabilities
 from vfd._file.handles import CLOSED, close_handle, drop_handle, open_handle, rehearse
-from vfd._file.journal.log import log_path, remove_draft
+from vfd._file.journal.beneath import Upper, lower_driver, upper_wrappers
+from vfd._file.journal.format import State
+from vfd._file.journal.log import Log, log_path, remove_draft
 from vfd._file.journal.reader import JournalReader
 from vfd._file.journal.writer import JournalWriter, Replacement
 from vfd._file.paths import resolved
 from vfd._file.recovery import recover
 from vfd._file.reservation import Reservation
-from vfd._file.staging import Spared
+from vfd._file.staging import Spared, unplaced_sides
 from vfd._file.version import Version, gone, restamp
 from vfd._ranks.owned import OwnedTeam
 from vfd._ranks.team import Team
@@ -40,15 +42,17 @@ class Storage:
     anchored: str = ""  # The path from any working directory.
     file: str | None = None  # The driver's local file.
     stamp: int | None = None  # The first, for rank 0 of a writer that has no stage or journal.
+    upper_size: int | None = None  # A journal beneath a wrapper has a size of its own.
 
     @property
     def size(self) -> int:
-        return self.version.size
+        return self.version.size if self.upper_size is None else self.upper_size
 
     @property
     def journal(self) -> JournalWriter | JournalReader | None:
         """The journal's handle, if there is one."""
-        return self.handle if isinstance(self.handle, JournalWriter | JournalReader) else None
+        handle = self.handle.journal if isinstance(self.handle, Upper) else self.handle
+        return handle if isinstance(handle, JournalWriter | JournalReader) else None
 
     def release(self, *, keep: bool, has_data: bool = False) -> None:
         """Collective: close the handle and unlock. `keep` says that the file is complete."""
@@ -76,18 +80,22 @@ class Storage:
 
     def release_alone(self) -> None:
         """For ranks that can no longer meet. A journal is left for the next writer to roll back."""
-        if isinstance(self.handle, JournalWriter):
-            self.handle.let_go()
+        if isinstance(self.journal, JournalWriter):
+            self.journal.let_go()
         self.reservation.release_alone()
 
     def refreshed(self) -> tuple[Storage, bool]:
         """Collective, for a reader: the storage as it is now, and whether that differs."""
         if isinstance(self.handle, JournalReader) and (moved := self.handle.refresh()) is not None:
             return replace(self, version=self.handle.version), moved
-        journal = isinstance(self.handle, JournalReader)
+        reader = self.journal
+        journal = reader is not None
         intent = replace(self.intent, path=self.anchored, journal=journal, version=None)
         new = attach(intent, self.team)
-        differs = journal or new.version != self.version
+        if isinstance(self.handle, Upper) and isinstance(reader, JournalReader):
+            differs = not reader.shows(new.version)
+        else:
+            differs = journal or new.version != self.version
         (moved_on_any,) = self.team.largest("refresh: whether it changed", differs)
         with logged(f"closing the old {self.intent.path!r}"):
             self.release(keep=False)
@@ -130,6 +138,7 @@ class _Opening:
         self._intent, self._team = intent, team
         self._existing = intent.mode in ("r", "r+")
         self._handle: Handle | None = None
+        self._upper_size: int | None = None
         self._inode: int | None = None
         self._old_stamp: int | None = None  # That of the file which is there, on rank 0.
 
@@ -255,39 +264,94 @@ class _Opening:
             if self._existing or self._old_stamp is not None:
                 stamp = _leave_a_stamp(self._file, stamp)
         held = self._driver, self._handle, reservation
-        return Storage(intent, team, *held, version, staged, anchored, self._file, stamp)
+        return Storage(
+            intent, team, *held, version, staged, anchored, self._file, stamp, self._upper_size
+        )
 
     def _open_for_reading(self) -> Version:
         wanted = self._intent.version
-        self._handle = open_handle(self._driver, self._request, self._team)
         if self._file and (self._found_a_log or self._intent.journal or (wanted and wanted.log)):
-            reader = self._handle = JournalReader(self._handle, self._team, self._file)
-            reader.start(wanted)
-            self._measure()
-            return reader.version
-        version = self._measure()
+            return self._open_a_commit(self._file, wanted)
+        self._handle = open_handle(self._driver, self._request, self._team)
+        return self._as_wanted(self._measure())
+
+    def _as_wanted(self, version: Version) -> Version:
+        wanted = self._intent.version
+        if wanted and upper_wrappers(self._driver):  # It has the size on either side of those.
+            wanted = wanted._replace(size=version.size)
         if wanted not in (None, version):
             raise gone(self._intent.path)
         return version
 
+    def _open_a_commit(self, file: str, wanted: Version | None) -> Version:
+        team, beneath = self._team, None
+        if isinstance(self._driver, Wrapper):
+            beneath = team.from_first("open: the journal's place", self._is_log_beneath)
+        driver = lower_driver(self._driver) if beneath else self._driver
+        self._handle = open_handle(driver, self._request, team)
+        reader = self._handle = JournalReader(self._handle, team, file, beneath)
+        if beneath and wanted and not wanted.log:  # Without its size, there is no going back to it.
+            reader.start(None)
+            self._as_wanted(reader.version)
+        else:
+            reader.start(wanted)
+        if beneath:
+            self._open_upper_wrappers(reader)
+        size = self._measure().size
+        self._upper_size = size if beneath else None
+        return reader.version
+
+    def _is_log_beneath(self) -> bool | None:
+        """On rank 0: where a reader is to put the journal. None if there is only one place."""
+        assert self._file is not None
+        with Log.open(self._file) or nullcontext() as log:
+            is_pending = log and log.status().state == State.PENDING
+            if is_pending and unplaced_sides(self._file, self._driver):
+                text = (
+                    "its writer has yet to rename its side files; if it has died, run vfd recover"
+                )
+                raise DamagedError(errno.ESTALE, text, self._intent.path)
+            # A log may be from before the wrapper said `above_journal`.
+            return (log is None or log.is_beneath) if upper_wrappers(self._driver) else None
+
+    def _open_upper_wrappers(self, journal: JournalWriter | JournalReader) -> Upper:
+        upper = self._handle = Upper(self._driver, journal, self._team)
+        upper.open_wrappers(self._request)
+        return upper
+
     def _open_for_writing(self) -> Version:
         request, team = self._request, self._team
-        self._handle = open_handle(self._driver, request, team)
+        driver = lower_driver(self._driver) if self._intent.journal else self._driver
+        self._handle = open_handle(driver, request, team)
         version = self._measure()
-        if self._intent.journal:
-            assert self._file is not None
-            replacement = self._replacement() if self._replaces else None
-            synced = self._intent.journal == "sync"
-            writer = JournalWriter(
-                self._handle, team, self._file, synced=synced, replacement=replacement
-            )
-            self._handle = writer
-            if replacement is None:
-                writer.start(version.size)
-        return version
+        if not self._intent.journal:
+            return version
+        assert self._file is not None
+        beneath = driver is not self._driver
+        writer = self._handle = JournalWriter(
+            self._handle,
+            team,
+            self._file,
+            synced=self._intent.journal == "sync",
+            beneath=beneath,
+            replacement=self._replacement(driver) if self._replaces else None,
+        )
+        # What wrappers write to make a file is part of its first commit.
+        if beneath and not self._existing:
+            self._open_upper_wrappers(writer).hand_over(False)
+            version = version._replace(size=self._size_of(writer))
+        if not self._replaces:
+            writer.start(version.size)
+        if beneath and self._existing:
+            self._open_upper_wrappers(writer)
+        return version._replace(size=self._size_of(self._handle)) if beneath else version
 
-    def _replacement(self) -> Replacement:
-        driver, team, reservation = self._driver, self._team, self._reservation
+    def _size_of(self, handle: Handle) -> int:
+        team = self._team
+        return team.largest_of("open: the size", lambda: [0 if team.rank else handle.size()])[0]
+
+    def _replacement(self, driver: Driver) -> Replacement:
+        team, reservation = self._team, self._reservation
         assert self._request.staged_for is not None
         final = replace(self._request, path=self._request.staged_for, mode="r+", staged_for=None)
 

@@ -18,7 +18,7 @@ work(trial)
 
 def in_another_process(t: Trial, work: Callable[[Trial], None], status: int = 0) -> None:
     """Call `work` there, with another working directory and other hashes of strings."""
-    t.calls.add(f"in another process: {work.__name__}")
+    t.calls.add(f"in another process: {getattr(work, 'func', work).__name__}")
     trial = Trial(t.driver, None, t.folder, t.transfer)
     trial.path = t.path
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"

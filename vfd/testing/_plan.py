@@ -29,11 +29,13 @@ GROUPS = {
     "K": "other processes",
     "L": "failing storage",
     "M": "leaks and threads",
+    "N": "journals and HDF5",
 }
 
 for _module in (
     "vectors", "selections", "shapes", "life", "far", "options", "together", "programs",
     "scattered", "contents", "paths", "processes", "failures", "wrappers", "resources",
+    "journal",
 ):  # fmt: skip
     import_module(f"._cases_{_module}", __package__)
 

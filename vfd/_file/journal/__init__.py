@@ -28,4 +28,5 @@ Invariants
     check.py     is it this file's log?     reader.py    the handle that shows one commit
     undo.py      rolling back               view.py      following the logs since a commit
     tenure.py    is the file still the writer's?
+    beneath.py   a journal under a wrapper
 """

@@ -1,4 +1,4 @@
-"""The stored form of a journal: version 1. All numbers are little-endian."""
+"""The stored form of a journal. All numbers are little-endian."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from zlib import crc32
 
 import numpy as np
 
-MAGIC, VERSION = b"vfd undo journal", 1
+MAGIC = b"vfd undo journal"
+# The second differs only in lying beneath a wrapper, through which nobody may roll it back.
+VERSION, VERSION_BENEATH = 1, 2
 
 # The lanes take turns in the log, a block each. Every lane keeps its first page for fixed fields.
 LANE_BLOCK = 1 << 20

@@ -41,6 +41,7 @@ class Log:
     def __init__(self, file: str, stream: io.FileIO, header: Header | None = None) -> None:
         self.file, self.path = file, log_path(file)
         self._stream, self._fd, self._locked = stream, stream.fileno(), False
+        self.is_beneath = False  # Whether it lies beneath a wrapper.
         try:
             self.header = header or self._read_header()
         except BaseException:
@@ -57,18 +58,19 @@ class Log:
             return None
 
     @classmethod
-    def draft(cls, file: str, header: Header, status: Status) -> Log:
+    def draft(cls, file: str, header: Header, status: Status, *, beneath: bool) -> Log:
         """A new log under a temporary name, for `install` to put in place."""
         temporary = beside(file, "newlog")
         remove_draft(file)
         header = header._replace(identity=secrets.randbits(64) | 1)
         log = cls(file, io.FileIO(temporary, "x+"), header)
         try:
-            log._locked = True
+            log._locked, log.is_beneath = True, beneath
             header = log.header = header._replace(locked=lock_log(log._fd, temporary, file))
             copy_permissions(file, [temporary], also=0o600)  # It will hold the file's data.
             fields = stored.HEADER.pack(*header)
-            first = stored.PREFIX.pack(stored.MAGIC, stored.VERSION, crc32(fields)) + fields
+            version = stored.VERSION_BENEATH if beneath else stored.VERSION
+            first = stored.PREFIX.pack(stored.MAGIC, version, crc32(fields)) + fields
             promises = stored.PROMISES.pack(Promise.ENDS | Promise.WATCHES)
             first = first.ljust(stored.PROMISES_AT, b"\0") + stored.cell(promises, header.identity)
             log.write(0, 0, first.ljust(stored.FIRST_RECORD_AT + CELL, b"\0"))
@@ -187,8 +189,9 @@ class Log:
         if len(first) < stored.PREFIX.size or not first.startswith(stored.MAGIC):
             raise self.damaged("it does not begin as a journal does")
         _, version, checksum = stored.PREFIX.unpack_from(first)
-        if version != stored.VERSION:
-            text = f"the journal has version {version}, and this vfd reads only {stored.VERSION}"
+        self.is_beneath = version == stored.VERSION_BENEATH
+        if version != stored.VERSION and not self.is_beneath:
+            text = f"the journal has version {version}, and this vfd reads only 1 and 2"
             raise DamagedError(errno.EIO, f"{text}; recover the file with a newer vfd", self.path)
         fields = first[stored.PREFIX.size :]
         if len(fields) != stored.HEADER.size or crc32(fields) != checksum:

@@ -34,8 +34,10 @@ class JournalReader(Handle):
 
     notices_cuts = True
 
-    def __init__(self, inner: Handle, team: OwnedTeam, file: str) -> None:
-        self._inner, self._team, self._file = inner, team, file
+    def __init__(
+        self, inner: Handle, team: OwnedTeam, file: str, beneath: bool | None = None
+    ) -> None:
+        self._inner, self._team, self._file, self._beneath = inner, team, file, beneath
         self._turn = Turn()
         # The file's stamp at the last read, and whether the log's writer was dead by then.
         self._stamp, self._is_orphan = 0, False
@@ -59,6 +61,11 @@ class JournalReader(Handle):
     @property
     def version(self) -> Version:
         return self._current.position
+
+    def shows(self, version: Version) -> bool:
+        """Whether that names this reader's commit too."""
+        is_ours = version.inode == self.version.inode and version.tag == self.version.tag
+        return is_ours and self._turn.run(self._still_names, self._current, version)
 
     def refresh(self) -> bool | None:
         """Collective. Returns whether there was a newer commit, or None if it must be reopened."""
@@ -110,7 +117,7 @@ class JournalReader(Handle):
                 if log:
                     log.close()
                 return True, True
-            new = View(self._file, self._fd, position, log, None if back else old)
+            new = View(self._file, self._fd, position, log, None if back else old, self._beneath)
             return not self._still_names(new, position), True
 
         try:

@@ -42,12 +42,19 @@ class View:
     """`log` is the one that `position` names, and `fd` is open on the file.
 
     `earlier` is a view of an older commit, which saves searching the log from its start.
+    `beneath` says whether the logs must lie beneath a wrapper, or is None if any will do.
     """
 
     def __init__(
-        self, file: str, fd: int, position: Version, log: Log | None, earlier: View | None
+        self,
+        file: str,
+        fd: int,
+        position: Version,
+        log: Log | None,
+        earlier: View | None,
+        beneath: bool | None = None,
     ) -> None:
-        self.position = position
+        self.position, self._beneath = position, beneath
         self.uncut = position.size  # From here on, the file has been cut and the log has it all.
         self.aliases = {(position.log, position.number)}  # Other logs may name this commit too.
         self.starts: dict[int, int] = {}  # For each lane of the first log, how much is older.
@@ -152,6 +159,8 @@ class View:
             self._logs.pop().close()
         self._logs.append(log)
         self._since, self._offsets = commit, offsets
+        if self._beneath not in (None, log.is_beneath):
+            self.give_up("A writer has its journal on the other side of a wrapper")
         if len(self._logs) > MOST_LOGS:
             self.give_up(f"It would have to keep over {MOST_LOGS} journals open")
 

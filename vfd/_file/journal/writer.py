@@ -50,11 +50,12 @@ class JournalWriter(Handle):
         file: str,
         *,
         synced: bool,
+        beneath: bool = False,
         replacement: Replacement | None = None,
     ) -> None:
         self._inner, self._inner_is_open = inner, True
         self._team, self._file, self._synced = team, file, synced
-        self._replacement = replacement
+        self._replacement, self._beneath = replacement, beneath
         self._tenure, self._padding = Tenure(inner, file), most_padding(inner)
         self._log: Log | None = None
         self._commit = self._size = self._sampled_size = 0
@@ -73,10 +74,10 @@ class JournalWriter(Handle):
 
     def start(self, size: int) -> None:
         """Collective: make what the file holds now the first commit."""
-        if self._synced:
+        if self._synced or self._beneath:  # A wrapper may have written a header.
             with self._team.step("journal: syncing the start"):
-                self._inner.flush(True)
-        self._size = size
+                self._inner.flush(self._synced)
+        self._size, self.has_changes = size, False
         self._renew_log()
 
     def _renew_log(self) -> None:
@@ -98,7 +99,8 @@ class JournalWriter(Handle):
             stamp=info.st_mtime_ns,
             inode=info.st_ino,
         )
-        new = Log.draft(self._file, header, Status(state, self._commit, self._size))
+        status = Status(state, self._commit, self._size)
+        new = Log.draft(self._file, header, status, beneath=self._beneath)
         try:
             if old:
                 old.set_status(Status(State.SEALED, self._commit, self._size))
