@@ -9,7 +9,7 @@ from helpers import names, run, stock_contents, succeeds
 import vfd
 
 HEAD = """
-import sys, h5py, numpy as np
+import os, sys, h5py, numpy as np
 from mpi4py import MPI
 comm = MPI.COMM_WORLD
 rank = comm.rank
@@ -42,7 +42,7 @@ def test_the_high_level_names(tmp_path):
         with h5py.File("f.h5") as plain, h5py.File("f.h5", "r+", driver="mpio", comm=comm) as again:
             assert plain.driver == "subfiling" and plain["d"][1] == again["d"][1] == 2
         with h5py.File(f"own{rank}.h5", "w") as plain:
-            assert type(plain) is h5py.File and plain.driver == "sec2"
+            assert plain.driver == "sec2" and os.path.exists(f"own{rank}.h5.vfd-journal")
         with h5py.File("own0.h5", "a", driver="mpio", comm=comm.Barrier() or comm) as ordinary:
             ordinary["x"] = 1
     """
@@ -86,6 +86,40 @@ def test_the_low_level_names(tmp_path):
     with h5py.File(tmp_path / "f.h5") as file:
         assert file["plain"][:].tolist() == file["copy"][:].tolist() == [1, 2, 1, 2]
         assert file["packed"][:].tolist() == [7, 7, 1, 2]
+
+
+def test_access_lists_keep_what_they_were_given(tmp_path):
+    code = """
+        from h5py import h5f, h5fd, h5p
+
+        def for_mpio(comm):
+            access = h5p.create(h5p.FILE_ACCESS)
+            access.set_fapl_mpio(comm, MPI.Info())
+            return access
+
+        own = comm.Dup()
+        access = for_mpio(own).copy()
+        for _ in range(2100):  # MPICH has 2048 communicators.
+            for_mpio(own)
+        own.Free()
+        h5f.create(b"f.h5", fapl=access).close()
+        access.set_fapl_core(backing_store=False)
+        assert access.get_driver() == h5fd.CORE
+
+        own, info = comm.Dup(), MPI.Info.Create({"cb_nodes": "1"})
+        with h5py.File("f.h5", "w", driver="mpio", comm=own, info=info) as f:
+            own.Free()
+            found, hints = f.id.get_access_plist().get_fapl_mpio()
+            assert (found.size, hints.get("cb_nodes")) == (2, "1")
+            dataset = f.create_dataset("d", (2,), "i4", compression=1)
+            with h5py._hl.dataset.CollectiveContext(dataset):
+                dataset[rank] = 1
+            assert dataset[:].sum() == 2
+        assert h5py._hl.files.make_fapl("mpio", comm=comm).get_driver() == h5fd.MPIO
+        with h5py.File(f"own{rank}.h5", "w") as plain:
+            assert type(plain) is h5py.File
+    """
+    succeeds(vfd_run(tmp_path, code, "program.py"))
 
 
 def test_flush_syncs_and_a_stock_reader_keeps_nobody_out(tmp_path):

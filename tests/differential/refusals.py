@@ -17,7 +17,7 @@ class Refusal:
         return isinstance(error, kinds) and re.search(self.words, str(error))
 
 
-SWMR = Refusal("swmr=True", "SWMR")
+SWMR = Refusal("swmr=True, with no journal and no ordinary file", "SWMR")
 # The rest hold only where several ranks write the file.
 CACHE = Refusal("a chunk cache or a page buffer", "rdcc_nbytes|page_buf_size")
 EXTERNAL = Refusal("external storage", "external")

@@ -2,30 +2,44 @@
 
 import argparse
 import os
+import re
 import runpy
+import shutil
 import sys
 from collections.abc import Callable
 from functools import partial
 
 from .common import AddParser, add_options, configured
 
-_EXAMPLE = "example:\n  mpiexec -n 4 vfd run --driver subfiling -o stripe_size=4M simulation.py"
+_EXAMPLE = """examples:
+  mpiexec -n 4 vfd run --driver subfiling -o stripe_size=4M simulation.py
+  vfd run --all-files analysis.py
+  vfd run --journal sampler.py"""
+_USAGE = """vfd run [--all-files] [--journal] [--driver NAME] [-o KEY=VALUE]
+               (SCRIPT | COMMAND | -m MODULE) [ARGS]"""
+_PYTHON = re.compile(r"python[\d.]*")
+
+# The program's globals. Its files stay open until exit, as they do under `python`.
+_namespaces: list[object] = []
 
 
 def add_to(add_parser: AddParser) -> None:
-    text = "run a program that was written for parallel h5py, unedited"
+    text = "run an h5py program through vfd, unedited: a parallel one, or with a flag any"
     parser = add_parser(
         "run",
         help=text,
         description=text,
         epilog=_EXAMPLE,
-        usage="vfd run [--driver NAME] [-o KEY=VALUE] [--journal] (SCRIPT | -m MODULE) [ARGS]",
+        usage=_USAGE,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("--driver", help="where new parallel files are stored; default: mpio")
+    parser.add_argument("--driver", help="where new files are stored; default: ordinary files")
     add_options(parser)
-    parser.add_argument("--journal", action="store_true", help="make each flush an atomic commit")
+    parser.add_argument("--all-files", action="store_true", help="take serial files too")
+    parser.add_argument(
+        "--journal", action="store_true", help="make each flush of any file an atomic commit"
+    )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
     parser.set_defaults(run=partial(prepare, parser))
@@ -37,15 +51,44 @@ def prepare(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Calla
 
     command = [*(given.module or ()), *given.program]
     command = command[1:] if command[:1] == ["--"] else command
+    is_module = given.module is not None
+    if not is_module and command and _PYTHON.fullmatch(os.path.basename(command[0])):
+        command, is_module = _after_python(parser, command[1:])
     if not command:
         parser.error("name a script, or a module after -m")
-    if given.module is None:
-        os.stat(command[0])
+    if not is_module:
+        command[0] = _script(command[0])
     named = given.driver or given.option
-    h5.install(
-        configured(given.driver or "mpio", given.option) if named else None, journal=given.journal
-    )
-    return partial(_run, command, is_module=given.module is not None)
+    driver = configured(given.driver or "mpio", given.option) if named else None
+    h5.install(driver, journal=given.journal, all_files=given.all_files)
+    return partial(_run, command, is_module=is_module)
+
+
+def _after_python(parser: argparse.ArgumentParser, words: list[str]) -> tuple[list[str], bool]:
+    """The program that `python WORDS` would run, and whether it is a module."""
+    if words[:1] == ["-u"]:
+        for stream in sys.stdout, sys.stderr:
+            stream.reconfigure(write_through=True, line_buffering=True)  # type: ignore[union-attr]
+        return _after_python(parser, words[1:])
+    if words and words[0].startswith("-m"):
+        return [*filter(None, [words[0][2:]]), *words[1:]], True
+    if words and words[0].startswith("-"):
+        parser.error(f"give Python's own options first: python {words[0]} -m vfd run ...")
+    return words, False
+
+
+def _script(name: str) -> str:
+    """A file of that name, or else a command on PATH that Python runs."""
+    if os.path.exists(name) or (found := shutil.which(name)) is None:
+        os.stat(name)
+        return name
+    with open(found, "rb") as command:
+        lines = command.read(1024).splitlines()[:2]
+    # For a long path, pip has a shell start Python from the second line.
+    is_by_a_shell = len(lines) == 2 and lines[1].startswith(b"'''exec'")
+    if not (lines and lines[0].startswith(b"#!") and b"python" in lines[is_by_a_shell]):
+        raise ValueError(f"{found} is not a Python script; name the script that it starts")
+    return found
 
 
 def _run(command: list[str], *, is_module: bool) -> None:
@@ -53,10 +96,10 @@ def _run(command: list[str], *, is_module: bool) -> None:
     try:
         if is_module:
             sys.path[0] = os.getcwd()
-            runpy.run_module(command[0], run_name="__main__", alter_sys=True)
+            _namespaces.append(runpy.run_module(command[0], run_name="__main__", alter_sys=True))
         else:
             sys.path[0] = os.path.dirname(os.path.realpath(command[0]))
-            runpy.run_path(os.path.abspath(command[0]), run_name="__main__")
+            _namespaces.append(runpy.run_path(os.path.abspath(command[0]), run_name="__main__"))
     except BaseException as error:
         if "mpi4py.MPI" in sys.modules:
             from mpi4py.run import set_abort_status

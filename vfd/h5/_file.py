@@ -5,14 +5,16 @@ from __future__ import annotations
 import io
 import os
 import warnings
+import weakref
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
-from typing import TYPE_CHECKING, Literal
+from typing import IO, TYPE_CHECKING, Literal
 
 import h5py
+from h5py import h5f
 
 import vfd
 from vfd.kit import redacted
@@ -22,11 +24,12 @@ from ._bridge.guard import call, require_no_call
 from ._bridge.types import Anything
 from ._core.group import Group
 from ._core.links import Pins
-from ._core.options import Journal, Options, refuse_swmr
-from ._core.session import guarded
-from ._opening import close_ids, open_file, start_with_h5py
+from ._core.options import Journal, Options, no_swmr
+from ._core.session import guarded, with_blocks
+from ._opening import close_ids, needs_hdf5s_reader, open_file, start_with_h5py
 from ._share.owner import lend
 from ._share.shared import Shared
+from ._store.serial import is_ordinary
 from ._store.store import Ending, Store
 from ._values.hold import settle_every_file
 
@@ -39,7 +42,8 @@ class File(Group, h5py.File):
 
     Parameters
     ----------
-    path : path-like
+    path : path-like or file object
+        A path, a URL, or a seekable binary file object, which is left open.
     mode : {"r", "r+", "w", "x", "w-", "a"}
         As in h5py.
     driver : str or vfd.Driver, optional
@@ -56,7 +60,7 @@ class File(Group, h5py.File):
         What happens when ranks give different values for an attribute or for `data=`. "first"
         keeps rank 0's, with one warning.
     **keywords
-        Those of `h5py.File`, except `swmr`.
+        Those of `h5py.File`.
 
     Raises
     ------
@@ -73,7 +77,7 @@ class File(Group, h5py.File):
 
     def __init__(
         self,
-        path: str | bytes | os.PathLike[str] | os.PathLike[bytes],
+        path: str | bytes | os.PathLike[str] | os.PathLike[bytes] | IO[bytes],
         mode: str = "r",
         *,
         driver: vfd.Driver | str | None = None,
@@ -96,15 +100,19 @@ class File(Group, h5py.File):
         session, options = self.vfd_session, self.vfd_session.options
         if not self.id or self.mode != "r" or options.comm is not None:
             raise TypeError("only a file that is open with mode r and no comm can be pickled")
-        store = self._store
+        if options.is_a_file_object:
+            raise TypeError("a file that was opened from a file object cannot be pickled")
+        store = self._vfd_store
         keywords = options.keywords if store is session.store else {}
         file, pins = store.file, session.links.pins
-        return _like, (store.absolute_path, file.driver, file.journal, file.version, pins, keywords)
+        version = None if options.is_left_to_hdf5 else file.version  # SWMR has no versions.
+        keywords = keywords | ({"swmr": True} if options.swmr else {})
+        return _like, (store.absolute_path, file.driver, file.journal, version, pins, keywords)
 
     # What h5py's file has
 
     @property
-    def _store(self) -> Store:
+    def _vfd_store(self) -> Store:
         """Ours, or that of the file to which a link has led."""
         store = callbacks.backend_of(self.id)
         return store if isinstance(store, Store) else self.vfd_session.store
@@ -117,7 +125,7 @@ class File(Group, h5py.File):
     @property
     def driver(self) -> str:
         """The name of the vfd driver."""
-        return self._store.file.driver.name
+        return self._vfd_store.file.driver.name
 
     @property
     def comm(self) -> MPI.Intracomm | None:
@@ -146,12 +154,29 @@ class File(Group, h5py.File):
 
     @property
     def swmr_mode(self) -> bool:
-        """Always False. To watch a file while it is written, use `journal=True` and `refresh`."""
-        return False
+        """Whether it is read beside its writer. Setting it is collective.
+
+        With a journal, setting it commits, and makes each dataset's `flush` a commit. Without one
+        it is HDF5's own SWMR, which needs an ordinary file in one process.
+        """
+        in_hdf5 = private.id_of(self).get_intent() & (h5f.ACC_SWMR_READ | h5f.ACC_SWMR_WRITE)
+        return bool(in_hdf5 or self.vfd_session.options.swmr or self._vfd_store.commits_datasets)
 
     @swmr_mode.setter
     def swmr_mode(self, value: bool) -> None:
-        refuse_swmr(value)
+        session, store = self.vfd_session, self._vfd_store
+        if not value:
+            if self.swmr_mode or session.options.as_stock:
+                raise ValueError("It is not possible to forcibly switch SWMR mode off.")
+        elif store.file.mode != "r" and store.file.journal:
+            self.flush()
+            store.commits_datasets = True
+        elif store.file.mode == "r" or is_ordinary(store.file):
+            store.require_owner()
+            call(session, session.expose, private.id_of(self))
+            call(session, session.run, private.id_of(self).start_swmr_write)
+        else:
+            raise no_swmr(store.file)
 
     def flush(self, *, sync: bool = False) -> None:
         """Write out what HDF5 holds. With a journal, that is a commit. Collective.
@@ -189,40 +214,54 @@ class File(Group, h5py.File):
     def refresh(self) -> bool:
         """Move a reader to the newest commit of a journalled writer. Collective.
 
-        Groups and datasets must be looked up again afterwards, since the old ones are closed. If it
-        raises, it can be called again.
+        Groups, datasets and attributes stay usable, and stand for whatever has their path now. One
+        that is gone raises `ValueError`. If the call raises, it can be made again.
 
         Returns
         -------
         bool
-            Whether there was a newer commit. If not, nothing is closed.
+            Whether there was a newer commit. HDF5's own SWMR has none, and there it is always True.
         """
         session = self.vfd_session
         with private.phil:
             require_no_call()
+            if (opened := session.file()) is not None and opened is not self:
+                return bool(opened.refresh())
             if not (self.id or session.awaits_refresh):
                 raise ValueError("the file is closed")
-            if self.id and not call(session, session.advance):
-                return False
+            if (live := session.live) is None:
+                return bool(call(session, session.advance))
+            if self.id:
+                if not (session.options.is_left_to_hdf5 or session.owns(self.id)):
+                    raise ValueError("keep the file that links to this one open, and refresh that")
+                session.file = weakref.ref(self)
+                if live.new:
+                    call(session, live.note_places, self.id)
+                if not (session.options.is_left_to_hdf5 or call(session, session.advance)):
+                    return False
             try:
-                if self.id and not session.store.was_shared:
-                    call(session, session.restart, partial(start_with_h5py, self, "r"))
-                else:
-                    self._open_anew()
+                self._show_the_present()
             except BaseException:
                 if self.comm is not None and not session.store.file.closed:
                     session.close(partial(close_ids, self), Ending())
                 self.vfd_session, session.awaits_refresh = session, True
                 raise
+            finally:
+                self.vfd_session.live = live
+                live.unbind(self)
             return True
 
-    def _open_anew(self) -> None:
-        """With a store of its own, so that those who share the old one keep what they see."""
-        session = self.vfd_session
-        self._close(Ending())
-        path, journal = session.store.absolute_path, session.store.file.journal
-        options = replace(session.options, path=path, journal=journal, version=None, pins={})
-        open_file(self, File, options)
+    def _show_the_present(self) -> None:
+        session, store, options = self.vfd_session, self.vfd_session.store, self.vfd_session.options
+        keeps_its_store = self.id and not (store.was_shared or options.is_left_to_hdf5)
+        if keeps_its_store and not (options.swmr and needs_hdf5s_reader(store.file, options)):
+            call(session, session.restart, partial(start_with_h5py, self, "r"))
+            return
+        # With a store of its own, so that those who share the old one keep what they see.
+        self._vfd_close(Ending())
+        path = options.path if options.is_a_file_object else store.absolute_path
+        options = replace(options, path=path, journal=store.file.journal, version=None, pins={})
+        open_file(self, session.base, options)
 
     # Closing
 
@@ -238,7 +277,7 @@ class File(Group, h5py.File):
             raise ValueError("the file is closed")
         if not self.vfd_session.store.file.staged:
             raise io.UnsupportedOperation("only a file opened with staged=True has a commit")
-        self._close(Ending(vfd.File.commit))
+        self._vfd_close(Ending(vfd.File.commit))
 
     def abort(self) -> None:
         """Close the file without keeping what can still be taken back. Collective.
@@ -246,11 +285,11 @@ class File(Group, h5py.File):
         A staged file is discarded, and one with a journal goes back to its last commit. Otherwise
         a parallel file keeps the structure of its last flush, and a serial one is simply closed.
         """
-        self._close(Ending(vfd.File.abort))
+        self._vfd_close(Ending(vfd.File.abort))
 
     def close(self) -> None:
         """Close the file and its objects. Collective. A staged file is discarded, and warns."""
-        self._close(Ending())
+        self._vfd_close(Ending())
 
     def __exit__(
         self,
@@ -258,18 +297,31 @@ class File(Group, h5py.File):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._close(Ending.of_with(error))
+        session = self.vfd_session
+        is_lenient = with_blocks.commit_unless_failing and not session.store.file.staged
+        if error is None or (is_lenient and _is_no_failure(error)):
+            self._vfd_close(Ending.of_with(None) if session.store.file.staged else Ending())
+        else:
+            self._vfd_close(Ending.of_with(error))
 
-    def _close(self, ending: Ending) -> None:
+    def _vfd_close(self, ending: Ending) -> None:
         session = self.vfd_session
         with private.phil:
             require_no_call()
             session.awaits_refresh = False
             if self.id and session.owns(self.id):
+                if ending == Ending() and session.leaves_work_to_another_opening:
+                    self.flush()
                 session.close(partial(close_ids, self), ending)
             elif self.id:
                 call(session, settle_every_file)
                 call(session, close_ids, self)
+
+
+def _is_no_failure(error: BaseException) -> bool:
+    if isinstance(error, SystemExit):
+        return error.code in (None, 0)
+    return isinstance(error, GeneratorExit)
 
 
 def _like(

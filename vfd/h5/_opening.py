@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,21 +14,25 @@ import h5py
 import vfd
 
 from ._bridge import callbacks, collector, private
+from ._bridge.format import read_superblock
 from ._bridge.guard import call
 from ._bridge.types import H5Object, PropertyList
 from ._core import classes
-from ._core.options import Options
+from ._core.options import Options, no_swmr
 from ._core.session import Session, open_for_hdf5
 from ._parallel import classes as parallel_classes
 from ._parallel import group as parallel_group
 from ._parallel.session import ParallelSession
 from ._parallel.store import ParallelStore
 from ._store import sharing
+from ._store.serial import LinkedStore, SerialStore, StockStore, is_ordinary
 from ._store.store import Ending, MemberSizeError, Store
 from ._workarounds import alignment
 
 # Has HDF5 open a file object, in a mode. The object's session configures the access list.
 Starter = Callable[[H5Object, str], None]
+
+_MOST_TRIES = 10
 
 h5py.register_driver("vfd", lambda access_list, configure: configure(access_list))
 
@@ -38,6 +43,8 @@ def start_with_h5py(file: H5Object, mode: str) -> None:
     # Where opening fails, h5py's own mode a would go on to create.
     user_block = keywords.pop("userblock_size", None) if mode == "a" else None
     mode = "r+" if mode == "a" else mode
+    if session.options.is_left_to_hdf5:
+        keywords |= {"swmr": True} | ({} if session.options.locking else {"locking": False})
     h5py.File.__init__(file, path, mode, "vfd", configure=session.configure, **keywords)
     if user_block is not None and user_block != file.userblock_size:
         raise ValueError(f"the file's user block has {file.userblock_size} bytes")
@@ -60,16 +67,22 @@ def open_file(
     ours = parallel_classes.CLASSES if parallel else classes.CLASSES
     ours = ours | {h5py.File: _class_when_open(base, base, parallel)}
     as_family = getattr(options.driver, "name", None) == "family"
-    aligns_small = True
+    aligns_small, tries = True, _MOST_TRIES if options.mode == "r" and team.size == 1 else 0
     with private.phil, collector.watching():
         while True:
             try:
-                return _try_opening(file, options, ours, starter, parallel, as_family, aligns_small)
+                _try_opening(file, options, ours, starter, parallel, as_family, aligns_small)
+                file.vfd_session.base = base
+                return
             except alignment.AlignedRecordError:
                 aligns_small = False
             except MemberSizeError as error:
                 options.driver = replace(options.driver, member_size=error.member_size)
             except OSError as error:
+                # A reader that has shown nothing yet may as well show the next commit.
+                if error.errno == errno.ESTALE and options.version is None and tries:
+                    tries -= 1
+                    continue
                 # A copy of a family, in one file or on another driver, still says what it was.
                 if as_family or "family driver should be used" not in str(error):
                     raise
@@ -87,6 +100,10 @@ def _try_opening(
 ) -> None:
     mode, writing = options.mode, options.mode != "r"
     found = _open_already(options)
+    if isinstance(found, LinkedStore):
+        if mode in ("w", "x", "w-"):
+            raise OSError(errno.EBUSY, "an open file has changed it through a link", options.path)
+        found.was_opened_by_name = True
     store = found or call(None, _new_store, options, parallel)
     if found is None and mode in ("a", "x", "w-") and not store.eof:
         mode = "w"  # The file is ours, and empty.
@@ -96,6 +113,8 @@ def _try_opening(
         session = Session(store, options, ours)
 
     def configure(access_list: PropertyList) -> None:
+        if options.is_left_to_hdf5:
+            return
         callbacks.use_on(access_list, open_for_hdf5, as_family=as_family)
         store.configure(access_list)
         if not aligns_small:
@@ -104,6 +123,8 @@ def _try_opening(
     file.vfd_session, session.configure = session, configure
     try:
         with store.file.team.step("opening the HDF5 file"):
+            if isinstance(store, StockStore) and not (found or writing or options.is_left_to_hdf5):
+                store.begin_reading(locking=options.locking)
             changes_an_old_file = found is None and writing and store.eof
             if changes_an_old_file:
                 store.check_superblock()
@@ -121,22 +142,43 @@ def _try_opening(
 
 def _open_already(options: Options) -> Store | None:
     path, driver, journal = options.path, options.driver, bool(options.journal)
-    if options.comm is not None or options.staged:
+    if not _may_be_shared(options):
         return None
     if options.version is not None:
         # Only a reader of a journal or a URL notices a change. Any other is shared as a twin,
         # once opening the file has shown that the version is still there.
         journal = journal or "://" not in path
         return sharing.find_reader(path, driver, options.version, journal=journal)
-    return None if journal else sharing.find(path, driver, writing=options.mode != "r")
+    if journal and not options.as_stock:
+        return None
+    return sharing.find(path, driver, writing=options.mode != "r")
+
+
+def _may_be_shared(options: Options) -> bool:
+    return options.comm is None and not (options.staged or options.is_a_file_object)
+
+
+def needs_hdf5s_reader(file: vfd.File, options: Options) -> bool:
+    """Whether a reader is beside a writer in HDF5's own SWMR mode, or has said that it may be."""
+    if not is_ordinary(file):
+        if options.swmr and not (file.journal or options.as_stock):
+            raise no_swmr(file)
+        return False
+    return (options.swmr and not file.journal) or read_superblock(file).has_swmr_writer
 
 
 def _new_store(options: Options, parallel: bool) -> Store:
-    file, shared = options.open(), options.comm is None and not options.staged
-    if shared and (twin := sharing.twin_of(file)):
-        return twin
+    file, shared = options.open(), _may_be_shared(options)
     try:
-        store = ParallelStore(file) if parallel else Store(file)
+        if file.mode == "r":
+            options.is_left_to_hdf5 = needs_hdf5s_reader(file, options)
+        # Beside a journalled writer of its own, a program that knows of vfd reads the last commit.
+        is_private = file.mode != "r" and file.journal and not options.as_stock
+        shared = shared and not (is_private or options.is_left_to_hdf5)
+        if shared and (twin := sharing.twin_of(file)):
+            return twin
+        kind = ParallelStore if parallel else StockStore if options.as_stock else SerialStore
+        store = kind(file)
     except BaseException:
         file.abort()
         raise

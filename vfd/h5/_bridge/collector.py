@@ -15,7 +15,8 @@ from itertools import compress
 from typing import Any
 
 import h5py
-from h5py._objects import phil
+
+from .modules import phil
 
 _probe = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
 _kept: list[Any] = []
@@ -28,6 +29,11 @@ def _every_id() -> dict[int, Any]:
     """h5py's private table of weak references to its ids, found through one of them."""
     referrers = gc.get_referrers(*weakref.getweakrefs(_probe))
     return next(found for found in referrers if isinstance(found, dict) and id(_probe) in found)
+
+
+def live_ids(kind: Any) -> list[Any]:
+    found = (reference() for reference in list(_every_id().values()))
+    return [each for each in found if isinstance(each, kind) and each.valid]
 
 
 class _Phases:

@@ -4,7 +4,11 @@ import re
 import struct
 from typing import NamedTuple
 
+import numpy as np
+
 import vfd
+
+from .types import Bytes
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # A version 1 object header's modification time: message type 0x12, 8 bytes, version 1.
@@ -12,7 +16,7 @@ _OLD_TIME = re.compile(rb"(\x12\0\x08\0.\0\0\0\x01\0\0\0)....", re.S)
 _STORES_TIMES = 0x20
 # The nodes of a version 2 B-tree of type 8, which indexes an object's attributes by name.
 _ATTRIBUTE_INDEX = (b"BTLF\0\x08", b"BTIN\0\x08")
-_WRITER_FLAGS = 0x5
+_WRITER, _SWMR_WRITER = 0x1, 0x4
 _MASK = 0xFFFFFFFF
 
 
@@ -23,6 +27,7 @@ class Superblock(NamedTuple):
     has_writer: bool = False
     # The name of the driver that left a block of its own, in a version 0 or 1 superblock.
     old_driver_block: bytes | None = None
+    has_swmr_writer: bool = False
 
 
 def read_superblock(file: vfd.File) -> Superblock:
@@ -33,7 +38,8 @@ def read_superblock(file: vfd.File) -> Superblock:
         if block.startswith(_SIGNATURE):
             version = block[8]
             if version >= 2:
-                return Superblock(has_writer=version >= 3 and bool(block[11] & _WRITER_FLAGS))
+                flags = block[11] & (_WRITER | _SWMR_WRITER) if version >= 3 else 0
+                return Superblock(bool(flags), has_swmr_writer=bool(flags & _SWMR_WRITER))
             width = block[13]
             at = 24 + 4 * version + 3 * width
             info = start + int.from_bytes(block[at : at + width], "little")
@@ -61,9 +67,22 @@ def comparable(block: bytes) -> bytes:
 
 def marked_closed(block: bytes) -> bytes:
     """A version 3 superblock without its "open for writing" flag, which would keep readers out."""
-    if block[:9] != _SIGNATURE + b"\x03" or len(block) != 16 + 4 * block[9]:
-        return block
-    body = block[:11] + b"\0" + block[12:-4]
+    return _with_flags(block, 0) if _has_flags(block) else block
+
+
+def marked_for_swmr(memory: Bytes) -> Bytes | None:
+    """A superblock in SWMR mode, with both flags that readers expect. None for any other block."""
+    if not (12 < len(memory) <= 144 and memory[11] & _SWMR_WRITER and _has_flags(bytes(memory))):
+        return None
+    return np.frombuffer(_with_flags(bytes(memory), _WRITER | _SWMR_WRITER), np.uint8)
+
+
+def _has_flags(block: bytes) -> bool:
+    return block[:9] == _SIGNATURE + b"\x03" and len(block) == 16 + 4 * block[9]
+
+
+def _with_flags(block: bytes, flags: int) -> bytes:
+    body = block[:11] + bytes([flags]) + block[12:-4]
     return body + struct.pack("<I", _lookup3(body))
 
 

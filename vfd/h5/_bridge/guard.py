@@ -16,9 +16,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, TypeVar
 
-from h5py._objects import phil
-
 from . import collector
+from .modules import phil
 
 __all__ = ["call", "phil", "require_no_call", "state", "stepping_out"]
 

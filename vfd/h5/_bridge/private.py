@@ -5,18 +5,25 @@ from __future__ import annotations
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
+from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 import h5py
-from h5py._hl.base import array_for_new_object
-from h5py._hl.dims import DimensionManager, DimensionProxy
-from h5py._objects import phil
 
 from . import library as hdf5
 from . import mpi_names
+from .modules import HIGH_LEVEL, phil
 from .types import Anything, H5Object, ObjectId, PropertyList
 
 __all__ = ["DimensionManager", "DimensionProxy", "array_for_new_object", "phil"]
+
+_base, _dims = import_module(f"{HIGH_LEVEL}.base"), import_module(f"{HIGH_LEVEL}.dims")
+array_for_new_object: Any = _base.array_for_new_object
+DimensionManager: Any = _dims.DimensionManager
+DimensionProxy: Any = _dims.DimensionProxy
+files_module, dataset_module = (import_module(f"{HIGH_LEVEL}.{x}") for x in ("files", "dataset"))
+_CACHED = (cached_property, getattr(_base, "cached_property", cached_property))
 
 # HDF5's own buffer for converting types has this size.
 _CONVERSION_BYTES = 1 << 20
@@ -31,9 +38,34 @@ def replace_id(thing: H5Object, identifier: ObjectId) -> None:
     thing._id = identifier
 
 
+def is_an_id(thing: object) -> bool:
+    return isinstance(thing, files_module._objects.ObjectID)
+
+
 def has_id(thing: H5Object) -> bool:
     """False for a file that h5py failed to open."""
-    return hasattr(thing, "_id")
+    return "_id" in vars(thing)
+
+
+class _LateId:
+    """It is asked only if the object has no identifier of its own, so others pay nothing."""
+
+    def __get__(self, thing: H5Object, kind: type) -> Any:
+        return self if thing is None else thing.vfd_bind()
+
+
+class BindsLate:
+    """A base for objects that can be without an identifier, until their `vfd_bind` finds one."""
+
+    _id: Any = _LateId()
+
+    def vfd_unbind(self) -> None:
+        """Drop the identifier, and all that was learnt through it."""
+        known = vars(self)
+        if known.pop("_id", None) is not None:
+            known.get("_cache_props", {}).clear()
+            for name in [x for x in known if isinstance(getattr(type(self), x, None), _CACHED)]:
+                del known[name]
 
 
 def encoded(group: H5Object, name: str | bytes) -> bytes:
@@ -86,7 +118,7 @@ def asker_may_reach_values() -> bool:
     if asker is None:
         return True
     module = asker.f_globals.get("__name__", "")
-    if module.startswith("h5py._hl."):
+    if module.startswith(HIGH_LEVEL):
         return asker.f_code.co_name not in _HARMLESS
     return not module.startswith("vfd.h5.")
 

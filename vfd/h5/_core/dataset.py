@@ -28,7 +28,7 @@ from .objects import InAFile, guarding
 from .session import guarded, unopened_source
 
 
-@guarding(h5py.Dataset, but=("__getitem__", "__setitem__"))
+@guarding(h5py.Dataset, but=("__getitem__", "__setitem__", "flush", "refresh"))
 class Dataset(InAFile, h5py.Dataset):
     # Its type and shape, if we have just created it as a contiguous one.
     vfd_created_as: tuple[StoredType, Shape] | None = None
@@ -72,7 +72,7 @@ class Dataset(InAFile, h5py.Dataset):
         """Ask inside the guard, while the dataset is open."""
         session, identifier = self.vfd_session, private.id_of(self)
         store, address = session.place_of(identifier)
-        if store is None:
+        if store is None or store.is_swmr:
             return None
         if self.vfd_created_as:
             found: Pipeline | None = new_contiguous(store, identifier, *self.vfd_created_as)
@@ -86,7 +86,13 @@ class Dataset(InAFile, h5py.Dataset):
         return found
 
     def _way(self) -> Pipeline | None:
-        return self.vfd_pipeline if private.id_of(self).valid else None
+        # In SWMR mode only HDF5 writes values before the index that leads readers to them.
+        way = self.vfd_pipeline if private.id_of(self).valid else None
+        return None if way is None or way.store.is_swmr else way
+
+    def vfd_unbind(self) -> None:
+        self._layout = None
+        super().vfd_unbind()
 
     # Reading
 
@@ -256,6 +262,9 @@ class Dataset(InAFile, h5py.Dataset):
         """HDF5 gives fill values for a source of a virtual dataset that it could not open."""
         if not self.is_virtual:
             return
+        if self.vfd_session.options.as_stock:
+            state.sought.clear()
+            return
         if holdings_of(self.vfd_session.store).waiting:
             raise NotImplementedError(
                 "its sources may have writes waiting: read it after the block"
@@ -268,12 +277,35 @@ class Dataset(InAFile, h5py.Dataset):
             raise error
 
     def flush(self) -> None:
+        """Write out what is held of the dataset. In SWMR mode with a journal, that is a commit."""
+        if self.vfd_session.store.commits_datasets:
+            self.file.flush()
+        else:
+            self._flush()
+
+    @guarded
+    def _flush(self) -> None:
         self._forget()
         super().flush()
 
     def refresh(self) -> None:
+        """See what a writer has added. Beside a journal, the whole file moves on."""
+        session = self.vfd_session
+        file = session.store.file
+        follows = file.mode == "r" and (file.journal or file.team.comm is None)
+        if follows and not session.options.is_left_to_hdf5:
+            opened = session.file()
+            has_moved = (self.file if opened is None else opened).refresh()
+            private.id_of(self)  # It may be gone.
+            if has_moved or file.journal:
+                return
+        self._refresh()
+
+    @guarded
+    def _refresh(self) -> None:
         self._forget()
-        self.vfd_session.store.metadata.clear()
+        store, _ = self.vfd_session.place_of(private.id_of(self))
+        (store or self.vfd_session.store).metadata.clear()
         super().refresh()
         if isinstance(self._layout, Chunked):
             self._layout.resized(private.id_of(self).shape)

@@ -3,41 +3,96 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable
-from contextlib import suppress
+import warnings
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Literal, TypeVar
+
+from h5py import h5f
 
 import vfd
 
 from .._bridge import files
+from .._bridge.format import read_superblock
 from .._bridge.guard import call
-from .._store import sharing
-from .._store.store import Store
+from .._bridge.types import PropertyList
+from .._store import sharing, watching
+from .._store.serial import LinkedStore, SerialStore, SwmrSourceStore, is_ordinary
+from .._store.store import Ending, Store
 from .._values.hold import holdings_of
 
+S = TypeVar("S", bound=Store)
+Journal = bool | Literal["sync"]
 # By a file's real path: its driver, and the version that a reader first found there.
 Pins = dict[str, tuple[vfd.Driver, Hashable]]
 
 
 class Links:
-    """A reader sees one commit of each journalled file that it reaches, until it is refreshed."""
+    """A reader sees one commit of each journalled file that it reaches, until it is refreshed.
 
-    def __init__(self, *, locking: bool, journal: bool, pins: Pins) -> None:
+    A writer that can take its changes back gives each a journal, and commits those with its own.
+    """
+
+    def __init__(self, *, locking: bool, journal: Journal, pins: Pins) -> None:
         self._locking, self._journal, self.pins = locking, journal, dict(pins)
+        self.journalled: list[LinkedStore] = []
 
     def store_of(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
         if store := sharing.find(path, driver, writing=writing):
             return store
         if writing:
-            file = vfd.open(path, "r+", driver=driver, locking=self._locking)
-            return linked(Store, file, shared=True)
+            return self._store_for_writing(path, driver)
         if pin := self.pins.get(os.path.realpath(path)):
             return sharing.find_reader(path, *pin, journal=True) or linked(
-                Store, vfd.open(path, driver=pin[0], journal=True, version=pin[1]), shared=True
+                SerialStore,
+                vfd.open(path, driver=pin[0], journal=True, version=pin[1]),
+                shared=True,
             )
-        file = vfd.open(path, driver=driver, journal=self._journal)
+        file = vfd.open(path, driver=driver, journal=bool(self._journal))
         if file.journal:
             self.pins[os.path.realpath(path)] = file.driver, file.version
-        return sharing.twin_of(file) or linked(Store, file, shared=True)
+        elif is_ordinary(file) and read_superblock(file).has_swmr_writer:
+            return linked(SwmrSourceStore, file, shared=False)
+        return sharing.twin_of(file) or linked(SerialStore, file, shared=True)
+
+    def _store_for_writing(self, path: str, driver: vfd.Driver | None) -> Store:
+        watching.take(path, "w")
+        open_ = partial(vfd.open, path, "r+", driver=driver, locking=self._locking)
+        if self._journal:
+            with suppress(vfd.OptionError, PermissionError):
+                store = linked(LinkedStore, open_(journal=self._journal), shared=True)
+                self.journalled.append(store)
+                store.after_close.append(partial(self.journalled.remove, store))
+                return store
+        plain = linked(SerialStore, open_(), shared=True)
+        if self._journal:
+            text = f"the linked file {path!r} can have no journal, so writes to it are not atomic"
+            warnings.warn(text, RuntimeWarning, stacklevel=1)
+        return plain
+
+    def commit(self, access_list: Callable[[], PropertyList], sync: bool) -> None:
+        """Inside the guard. HDF5 flushes a file only through an identifier of that file."""
+        for store in list(self.journalled):
+            holdings_of(store).settle()
+            file_id = h5f.open(os.fsencode(store.absolute_path), h5f.ACC_RDWR, fapl=access_list())
+            try:
+                store.flush_all(partial(h5f.flush, file_id), sync)
+            finally:
+                file_id.close()
+
+    def roll_back(self) -> None:
+        """Inside the guard, once the writer's own objects are closed."""
+        for store in list(self.journalled):
+            if not store.was_opened_by_name:  # Else that opening decides.
+                store.attempt(partial(holdings_of(store).settle, forgetting=True))
+                files.close_everything(store)
+        self.let_go(Ending(vfd.File.abort))
+
+    def let_go(self, ending: Ending) -> None:
+        with ExitStack() as afterwards:
+            for store in self.journalled:
+                afterwards.callback(store.let_go, ending)
 
     def are_outdated(self) -> bool:
         return any(is_outdated(path, *pin, journal=True) for path, pin in self.pins.items())
@@ -50,7 +105,7 @@ def is_outdated(path: str, driver: vfd.Driver, version: Hashable, *, journal: bo
     return True
 
 
-def linked(kind: type[Store], file: vfd.File, *, shared: bool) -> Store:
+def linked(kind: type[S], file: vfd.File, *, shared: bool) -> S:
     """A store for a file that only HDF5 holds open."""
     try:
         store = kind(file)
@@ -61,10 +116,10 @@ def linked(kind: type[Store], file: vfd.File, *, shared: bool) -> Store:
             file.abort()
         raise
     sharing.remember(store, shared=shared)
-
-    def close() -> None:
-        holdings_of(store).settle()
-        files.close_everything(store)
-
-    file.at_exit(lambda error: call(None, close))
+    file.at_exit(lambda error: call(None, close_in_hdf5, store))
     return store
+
+
+def close_in_hdf5(store: Store) -> None:
+    holdings_of(store).settle()
+    files.close_everything(store)

@@ -9,8 +9,9 @@ import h5py
 
 from .._bridge import private
 from .._bridge.guard import call, phil, state
-from .._bridge.types import Anything, H5Object
+from .._bridge.types import Anything, H5Object, ObjectId
 from . import creation
+from .binding import GoneError, Place
 from .session import Session, guarded
 
 C = TypeVar("C", bound=type)
@@ -36,10 +37,29 @@ def guarding(theirs: type, *, but: tuple[str, ...] = ()) -> Callable[[C], C]:
     return decorate
 
 
-class InAFile(metaclass=private.StandsIn):
-    """The base of our groups, datasets and stored types."""
+class Refreshable(private.BindsLate):
+    """What `binding` finds again after a refresh."""
 
     vfd_session: Session
+    vfd_place: Place
+    vfd_file: H5Object = None
+
+    def vfd_bind(self) -> ObjectId:
+        if self.vfd_file is None:
+            raise AttributeError("this object was never opened")
+        with phil:
+            if not (file_id := private.id_of(self.vfd_file)).valid:
+                return self.vfd_place.closed
+            session = self.vfd_session
+            session.follows_links |= self.vfd_place.linked_file is not None
+            found = call(session, self.vfd_place.find, file_id)
+            private.replace_id(self, found)
+            return found
+
+
+class InAFile(Refreshable, metaclass=private.StandsIn):
+    """The base of our groups, datasets and stored types."""
+
     _is_exposed = False
 
     @property
@@ -53,6 +73,12 @@ class InAFile(metaclass=private.StandsIn):
                 call(self.vfd_session, self.vfd_session.expose, identifier)
             self._is_exposed = True
             return identifier
+
+    def __bool__(self) -> bool:
+        try:
+            return bool(private.id_of(self))
+        except GoneError:
+            return False
 
     @property
     def attrs(self) -> H5Object:
@@ -74,9 +100,7 @@ class Datatype(InAFile, h5py.Datatype):
 
 
 @guarding(h5py.AttributeManager, but=("__setitem__",))
-class AttributeManager(h5py.AttributeManager, metaclass=private.StandsIn):
-    vfd_session: Session
-
+class AttributeManager(h5py.AttributeManager, Refreshable, metaclass=private.StandsIn):
     def create(
         self, name: Anything, data: Anything, shape: Anything = None, dtype: Anything = None
     ) -> None:
@@ -94,13 +118,11 @@ class AttributeManager(h5py.AttributeManager, metaclass=private.StandsIn):
 
 
 @guarding(private.DimensionManager)
-class DimensionManager(private.DimensionManager):
+class DimensionManager(private.DimensionManager, Refreshable):
     pass
 
 
 @guarding(private.DimensionProxy)
-class DimensionProxy(private.DimensionProxy):
-    vfd_session: Session
-
+class DimensionProxy(private.DimensionProxy, Refreshable):
     def items(self) -> list[tuple[str, H5Object]]:
         return [(name, self.vfd_session.adopt(scale)) for name, scale in super().items()]

@@ -6,20 +6,21 @@ import os
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import h5py
 
 import vfd
 
 from .._bridge.types import Anything
-from .._store import settings
-from .links import Pins
+from .._store import settings, watching
+from .file_object import FileObjectDriver, is_file_object
+from .links import Journal, Pins
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
-Journal = bool | Literal["sync"]
+__all__ = ["Journal", "Options", "locking_variable", "no_swmr"]
 
 _CACHE_KEYWORDS = ("rdcc_nbytes", "rdcc_nslots", "rdcc_w0")
 _LOCKING = {"none": True, "true": True, "best-effort": True, "false": False}
@@ -41,28 +42,38 @@ class Options:
     as_parallel_build: bool = False
     # Such a program may set this, and read it back. See `File.atomic`.
     atomic: bool = False
+    hints: dict[str, str] = field(default_factory=dict)  # And these, for MPI-IO.
     locking: bool = True
     # For h5py's core driver with no backing store: the file is a copy in memory, until it closes.
     is_temporary: bool = False
     # For a reader that is to show what another does: that one's version, and those of its links.
     version: Hashable | None = None
     pins: Pins = field(default_factory=dict)
+    # Whether the program called `h5py.File` with no communicator, and expects what that does.
+    as_stock: bool = False
+    swmr: bool = False  # What a reader has asked for.
+    # A reader beside a SWMR writer is HDF5's own, on its own driver.
+    is_left_to_hdf5: bool = False
 
     def check(self, team: vfd.Team) -> None:
         """Raise for what is wrong, and bring the rest into its plain form."""
+        if is_file_object(self.path):
+            self._use_file_object()
         self.path, keywords = os.fsdecode(self.path), self.keywords
         settings.current()  # A bad one must be met before the file is emptied.
         self.differing = str(self.differing).strip().lower()
         if self.differing not in ("raise", "first"):
             raise vfd.OptionError(f"differing must be 'raise' or 'first', not {self.differing!r}")
-        if (asked := str(keywords.pop("locking", None)).lower()) not in _LOCKING:
+        # HDF5 refuses a second opening that differs in this, which only a stock program expects.
+        asked = keywords.get("locking") if self.as_stock else keywords.pop("locking", None)
+        if (asked := str(asked).lower()) not in _LOCKING:
             raise vfd.OptionError(f"locking must be True, False or 'best-effort', not {asked!r}")
-        variable = _LOCKING_VARIABLE.get(
-            os.environ.get("HDF5_USE_FILE_LOCKING", ""), _LOCKING[asked]
-        )
-        self.locking = variable and not self.as_parallel_build
+        variable = locking_variable()
+        self.locking &= _LOCKING[asked] if variable is None else variable
+        self.locking &= not self.as_parallel_build
         self.driver = self._our_driver()
-        refuse_swmr(keywords.get("swmr"))
+        if self.mode == "r":  # h5py has its own warning for any other.
+            self.swmr |= bool(keywords.pop("swmr", False))
         if team.size > 1 and self.mode != "r":
             self._check_caches()
         if self.mode == "a":
@@ -70,7 +81,18 @@ class Options:
         if keywords and self.mode in ("w", "w-", "x", "a"):
             # h5py finds a bad keyword too late to spare the old file, so it tries one in memory.
             name = os.path.join(os.devnull, "rehearsal")
-            h5py.File(name, self.mode, "core", backing_store=False, **keywords).close()
+            tried = {key: value for key, value in keywords.items() if key != "swmr"}
+            h5py.File(name, self.mode, "core", backing_store=False, **tried).close()
+
+    def _use_file_object(self) -> None:
+        if self.driver not in (None, "fileobj") or self.journal or self.staged:
+            raise vfd.OptionError("a file object takes no driver, journal or staged; give a path")
+        stream, self.path = self.path, ascii(self.path)
+        self.driver = FileObjectDriver(stream, self.path)
+
+    @property
+    def is_a_file_object(self) -> bool:
+        return isinstance(self.driver, FileObjectDriver)
 
     @property
     def sets_cache(self) -> bool:
@@ -99,6 +121,8 @@ class Options:
                 keywords.pop(hint, None)
             self.is_temporary = not keywords.pop("backing_store", True) and self.mode != "r"
             return vfd.get_driver("memory", backing_store=not self.is_temporary)
+        if name == "ros3" and name not in vfd.available_drivers():
+            raise vfd.OptionError("in place of ros3, give the URL and no driver: fsspec reads it")
         if name in ("sec2", "stdio") and name not in vfd.available_drivers():
             return vfd.get_driver("posix")
         return (
@@ -110,9 +134,13 @@ class Options:
             with suppress(FileNotFoundError), vfd.open(self.path) as stored:  # noqa: SIM117
                 with vfd.open(self.path, "w", driver=self.driver) as copy:
                     copy.write(copy.allocate(stored.eoa), stored.read(0, stored.eoa))
+        watching.take(self.path, "r" if self.mode == "r" else "w")
+        return self._open(self.mode)
+
+    def _open(self, mode: str) -> vfd.File:
         return vfd.open(
             self.path,
-            self.mode,
+            mode,
             driver=self.driver,
             comm=self.comm,
             staged=self.staged,
@@ -122,8 +150,13 @@ class Options:
         )
 
 
-def refuse_swmr(wanted: object) -> None:
-    if wanted:
-        raise vfd.OptionError(
-            "SWMR is not supported; use journal=True, beside which any reader may watch the file"
-        )
+def locking_variable() -> bool | None:
+    return _LOCKING_VARIABLE.get(os.environ.get("HDF5_USE_FILE_LOCKING", ""))
+
+
+def no_swmr(file: vfd.File) -> vfd.OptionError:
+    kind = "a staged file" if file.staged else f"the {file.driver.name} driver"
+    kind = "a file with comm" if file.team.comm is not None else kind
+    return vfd.OptionError(
+        f"HDF5's SWMR needs an ordinary file in one process, and not {kind}; use journal=True"
+    )

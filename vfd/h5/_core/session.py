@@ -9,6 +9,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial, wraps
+from types import SimpleNamespace
+
+import h5py
+from h5py import h5p
 
 import vfd
 
@@ -16,13 +20,14 @@ from .._bridge import callbacks, files, private
 from .._bridge.guard import call, state
 from .._bridge.types import Anything, Array, FileId, H5Object, ObjectId, PropertyList
 from .._store import sharing
-from .._store.store import Ending, Store
+from .._store.store import DROPPED, Ending, Store
 from .._values.hold import holdings_of
 from .._values.normalise import Selection
 from .._values.pipeline import Pipeline
 from . import appending
+from .binding import Live
 from .creation import NewDataset
-from .links import Links, is_outdated
+from .links import Links, close_in_hdf5, is_outdated
 from .options import Options
 
 # HDF5 takes a URL for a relative path, and puts the working directory before its siblings.
@@ -40,15 +45,16 @@ class Session:
         self.writes_alone = store.file.mode != "r" and store.file.team.size == 1
         # Our class for each of h5py's. By identity, since ours are equal to theirs.
         self._classes = {id(theirs): ours for theirs, ours in classes.items()}
+        self.base: type = h5py.File  # The class of ours that the file was opened as.
         # Adapts an access list to our driver, as it did when the file was opened.
         self.configure: Callable[[PropertyList], None] = store.configure
         store.hold()
         self._holds_store = True
         self._file_number: int | None = None
         holdings_of(store)  # From now on it hears of each fork.
-        self.links = Links(
-            locking=options.locking, journal=bool(options.journal), pins=options.pins
-        )
+        journal = options.journal or options.staged
+        self.links = Links(locking=options.locking, journal=journal, pins=options.pins)
+        self.live = Live() if store.file.mode == "r" else None
         self.awaits_refresh = False  # A refresh has closed the file, and could not open it again.
 
     def start(self, file_id: FileId) -> None:
@@ -58,6 +64,10 @@ class Session:
     def opened(self) -> None:
         self.is_opening = False
         self.store.file.at_exit(self._at_exit)
+        if self.writes_alone:
+            # If the file is dropped, and not closed.
+            ending = Ending(vfd.File.abort) if self.store.file.staged else DROPPED
+            self.store.after_close.append(partial(self.links.let_go, ending))
         if self.store not in _sessions:
             self.store.after_close.append(partial(_sessions.pop, self.store))
         _sessions[self.store] = self
@@ -77,6 +87,8 @@ class Session:
         """h5py builds its own classes: make what it returns one of ours."""
         if (ours := self._classes.get(id(type(thing)))) is not None:
             thing.__class__, thing.vfd_session = ours, self
+            if self.live is not None:
+                self.live.new[id(thing)] = thing
         return thing
 
     def owns(self, thing: ObjectId) -> bool:
@@ -137,8 +149,17 @@ class Session:
             self.store.leave_block()
 
     def flush(self, flush_hdf5: Callable[[], None], sync: bool) -> None:
+        def with_the_links() -> None:
+            flush_hdf5()  # Only this reaches the chunks that a virtual dataset's sources hold.
+            self.links.commit(self._access_list, sync)
+
         holdings_of(self.store).settle()
-        self.store.flush_all(flush_hdf5, sync)
+        self.store.flush_all(with_the_links, sync)
+
+    def _access_list(self) -> PropertyList:
+        access_list: PropertyList = h5p.create(h5p.FILE_ACCESS)
+        self.configure(access_list)
+        return access_list
 
     # Refreshing and closing
 
@@ -168,6 +189,13 @@ class Session:
             self.is_opening = False
             self.store.release()
 
+    @property
+    def leaves_work_to_another_opening(self) -> bool:
+        """Whether closing this opening may leave the file open, and so commit nothing by itself."""
+        store, file = self.store, self.store.file
+        writes = self.writes_alone and self.options.mode != "r" and not file.inherited
+        return bool(writes and file.journal and store.was_shared and store.failure is None)
+
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         store = self.store
 
@@ -177,6 +205,7 @@ class Session:
             self._holds_store = False
             with ExitStack() as afterwards:
                 afterwards.callback(store.release, ending)
+                afterwards.callback(self._end_links, ending)
                 afterwards.callback(store.close_hdf5, close_ids, ending)
                 store.attempt(partial(holdings_of(store).settle, forgetting=True))
             if ending.error is None and not store.file.closed:
@@ -193,11 +222,23 @@ class Session:
         if ending.error is not None:
             self._note_dropped_work(ending.error)
 
+    def _end_links(self, ending: Ending) -> None:
+        file = self.store.file
+        if file.inherited or not self.links.journalled:
+            return
+        is_discarded = self.store.failure is not None or (file.staged and ending == Ending())
+        if is_discarded or ending.error is not None or ending.method is vfd.File.abort:
+            self.links.roll_back()
+        else:
+            self.links.commit(self._access_list, sync=False)
+            self.links.let_go(Ending())  # Objects that are still open stay so, as in h5py.
+
     def _note_dropped_work(self, error: BaseException) -> None:
         note = self.store.dropped_work()
         if note and note not in getattr(error, "__notes__", ()):
             error.add_note(note)
-            if isinstance(error, SystemExit | GeneratorExit):  # Python shows no note of these.
+            # Python shows no note of these, and a stock program may catch any without a thought.
+            if self.options.as_stock or isinstance(error, SystemExit | GeneratorExit):
                 warnings.warn(note, RuntimeWarning, stacklevel=2)
 
     def _at_exit(self, error: BaseException | None) -> None:
@@ -222,9 +263,20 @@ class Session:
         )
 
     def _other_store(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
-        return self.links.store_of(path, driver, writing)
+        store = self.links.store_of(path, driver, writing)
+        if store in self.links.journalled and store not in _sessions:
+            store.file.at_exit(partial(self._at_exit_with, store))
+        return store
+
+    def _at_exit_with(self, linked: Store, error: BaseException | None) -> None:
+        """The linked file is the newer, and so is closed first. But it ends as this one does."""
+        if not self.store.file.closed:
+            self._at_exit(error)
+        call(None, close_in_hdf5, linked)
 
 
+# `install` sets it: then an exit with status 0, or a dropped generator, is a clean end of `with`.
+with_blocks = SimpleNamespace(commit_unless_failing=False)
 # The latest session of each open store.
 _sessions: dict[object, Session] = {}
 # The methods that change more than a dataset's values.

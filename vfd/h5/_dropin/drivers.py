@@ -21,6 +21,13 @@ def driver_for(
     return _needing_no_other_rank(chosen)
 
 
+def serial_driver_for(chosen: vfd.Driver | None, path: str, mode: str) -> vfd.Driver | None:
+    """The same for a file with no communicator, which never needs MPI."""
+    if chosen is None or chosen.name == "mpio":
+        return None
+    return None if mode in ("r", "r+", "a") and _other_driver(chosen, path) else chosen
+
+
 def _other_driver(chosen: vfd.Driver | None, path: str) -> str | None:
     """The name of the driver that wrote a file, if `chosen` has to give way to that."""
     core = innermost(chosen)
@@ -44,12 +51,3 @@ def _needing_no_other_rank(driver: vfd.Driver | None) -> vfd.Driver | None:
     if driver is not None and driver.name == "subfiling" and vars(driver)["independent"] is None:
         return replace(driver, **{"independent": "direct"})
     return driver
-
-
-def is_special(path: str) -> bool:
-    """Whether a file has a journal, or belongs to a driver, so that stock h5py cannot read it."""
-    try:
-        with vfd.open(path) as file:
-            return file.driver.name != "posix" or bool(file.journal)
-    except OSError as error:
-        return isinstance(error, vfd.DamagedError)

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 
 import h5py
-from h5py import h5d, h5f, h5i, h5o, h5p
+from h5py import h5d, h5f, h5fd, h5i, h5o, h5p
 
-from .._bridge import files, mpi_names
-from .._bridge.guard import call, state
+from .._bridge import files
+from .._bridge.guard import call, phil, state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
-from .._core.options import Options
 from .._core.session import session_of
-from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
 from .._parallel.session import ParallelSession
 from .._values.convert import stored_type
-from .drivers import is_special
-from .settings import MpioFile, parallel_options
+from .choice import Call, Ours, is_decided, open_as_chosen
+from .mpio import MpioFile, parallel_options, request_of
+from .settings import settings
 
 
 class _FileID(h5f.FileID):
@@ -29,6 +27,9 @@ class _FileID(h5f.FileID):
     def close(self) -> None:
         session = None if state.depth or not self.valid else session_of(self)
         if session is None:
+            super().close()
+        elif session.options.as_stock and any(files.open_objects(session.store)):
+            session.adopt(h5py.File(self)).flush()  # They keep it open, as in stock h5py.
             super().close()
         else:
             session.adopt(h5py.File(self)).close()
@@ -43,7 +44,7 @@ def closing_id(theirs: FileId) -> FileId:
 def flusher(stock: Callable[..., None]) -> Callable[..., None]:
     def flush(obj: ObjectId, scope: int = h5f.SCOPE_LOCAL) -> None:
         session = None if state.depth else session_of(obj)
-        if session is None:
+        if session is None or session.store.file.mode == "r":
             stock(obj, scope)
         else:
             session.adopt(h5py.File(obj)).flush()
@@ -52,24 +53,37 @@ def flusher(stock: Callable[..., None]) -> Callable[..., None]:
 
 
 def _open_at_low_level(
-    name: bytes, mode: str, fapl: Anything, start: Callable[[PropertyList], FileId]
+    name: bytes, flags: int, mode: str, fapl: Anything, start: Callable[[PropertyList], FileId]
 ) -> FileId:
-    if state.depth:
-        return start(fapl)
-    if (mpio := mpi_names.mpio_settings(fapl)) is not None:
-        options = parallel_options(name, mode, *mpio, {})
-    elif fapl is None and is_special(os.fsdecode(name)):
-        options, fapl = Options(name, mode), h5p.create(h5p.FILE_ACCESS)
-    else:
-        return start(fapl)
-    file = h5py.File.__new__(h5py.File)
-
     def starter(file: H5Object, mode: str) -> None:
-        file.vfd_session.configure(access_list := fapl.copy())
+        access_list = h5p.create(h5p.FILE_ACCESS) if fapl is None else fapl.copy()
+        file.vfd_session.configure(access_list)
         h5py.Group.__init__(file, start(access_list))
 
-    open_file(file, MpioFile if options.as_parallel_build else File, options, starter)
-    return closing_id(file.id)
+    def ours(way: Ours) -> FileId:
+        open_file(file := h5py.File.__new__(h5py.File), *way, starter)
+        call(file.vfd_session, file.vfd_session.expose, file.id)
+        return closing_id(file.id)
+
+    with phil:
+        if is_decided():
+            return start(fapl)
+        if (request := request_of(fapl)) is not None:
+            return ours(Ours(MpioFile, parallel_options(name, mode, *request, {})))
+    return open_as_chosen(_as_a_call(name, flags, mode, fapl), ours, lambda: start(fapl))
+
+
+def _as_a_call(name: bytes, flags: int, mode: str, fapl: Anything) -> Call:
+    driver, keywords = h5fd.SEC2 if fapl is None else fapl.get_driver(), {}
+    if driver == h5fd.CORE:
+        return Call(name, mode, "core", {"backing_store": fapl.get_fapl_core()[1]})
+    if flags & (h5f.ACC_SWMR_READ | h5f.ACC_SWMR_WRITE):
+        return Call(name, mode, "SWMR", {})
+    if fapl is not None and driver == h5fd.SEC2:
+        keywords = {"locking": bool(fapl.get_file_locking()[0])}
+        if mode in ("r", "r+") or not settings.journal:
+            keywords["page_buf_size"] = fapl.get_page_buffer_size()[0]
+    return Call(name, mode, None if driver == h5fd.SEC2 else "other", keywords)
 
 
 def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:
@@ -79,8 +93,8 @@ def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:
         fcpl: PropertyList | None = None,
         fapl: PropertyList | None = None,
     ) -> FileId:
-        mode = "x" if flags & h5f.ACC_EXCL else "w"
-        return _open_at_low_level(name, mode, fapl, lambda fapl: stock(name, flags, fcpl, fapl))
+        mode = "w" if flags & h5f.ACC_TRUNC and not flags & h5f.ACC_EXCL else "x"
+        return _open_at_low_level(name, flags, mode, fapl, partial(stock, name, flags, fcpl))
 
     return create
 
@@ -88,7 +102,7 @@ def file_creator(stock: Callable[..., FileId]) -> Callable[..., FileId]:
 def file_opener(stock: Callable[..., FileId]) -> Callable[..., FileId]:
     def open_(name: bytes, flags: int = h5f.ACC_RDWR, fapl: PropertyList | None = None) -> FileId:
         mode = "r+" if flags & h5f.ACC_RDWR else "r"
-        return _open_at_low_level(name, mode, fapl, lambda fapl: stock(name, flags, fapl))
+        return _open_at_low_level(name, flags, mode, fapl, partial(stock, name, flags))
 
     return open_
 

@@ -29,10 +29,21 @@ def identity(path: str, driver: vfd.Driver | None) -> object:
     return type(innermost(driver)), os.path.abspath(path)
 
 
+def _identity_now(store: Store, known: object) -> object:
+    """Mode w with a journal puts another file at the path, at its first commit."""
+    if known is not None and store.file.journal and store.file.mode == "w":
+        return identity(store.absolute_path, store.file.driver)
+    return known
+
+
 def _stores_of(path: str, driver: vfd.Driver | None) -> list[Store]:
     wanted = identity(path, driver) if _open_stores else None
-    found = [store for store, known in list(_open_stores.items()) if known == wanted]
+    found = [each[0] for each in list(_open_stores.items()) if _identity_now(*each) == wanted]
     return [store for store in found if store not in _closed_flags or not _closed_flags[store][0]]
+
+
+def is_open(path: str) -> bool:
+    return bool(_stores_of(path, None))
 
 
 def find(path: str, driver: vfd.Driver | None, *, writing: bool) -> Store | None:
@@ -70,9 +81,7 @@ def _shared(store: Store) -> Store:
 
 
 def remember(store: Store, *, shared: bool) -> None:
-    file = store.file
-    is_private = not shared or (file.mode != "r" and file.journal)
-    _open_stores[store] = None if is_private else identity(file.path, file.driver)
+    _open_stores[store] = identity(store.file.path, store.file.driver) if shared else None
     store.after_close.append(lambda: _forget(store))
 
 

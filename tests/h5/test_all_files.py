@@ -1,0 +1,433 @@
+"""Serial h5py programs under `--all-files` and `--journal`, and `vfd run` itself."""
+
+import fcntl
+import io
+import os
+import pickle
+import shutil
+import sys
+import tempfile
+import textwrap
+import threading
+from contextlib import nullcontext
+from pathlib import Path
+from unittest.mock import patch
+
+import h5py
+import pytest
+from h5py import h5f, h5p
+from helpers import contents, fill, names, run, stock_contents, succeeds
+from installed import installed
+
+import vfd
+from vfd._cli import main
+from vfd.h5._dropin import changes
+from vfd.h5._dropin.settings import settings
+from vfd.h5._store import watching
+
+each = pytest.mark.parametrize
+either_flag = each("flags", [{"all_files": True}, {"journal": True}], ids=["all", "journal"])
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def is_ours(file):
+    return isinstance(file, vfd.h5.File)
+
+
+def make(path="f.h5", value=1):
+    with h5py.File(path, "w") as file:
+        file["x"] = [value]
+
+
+def committed(path="f.h5"):
+    """What a kill would leave. A copy's journal has no writer."""
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        for name in Path().glob(f"{path}*"):
+            shutil.copy(name, folder)
+        with vfd.h5.File(f"{folder}/{path}") as file:
+            return {name: file[name][...].tolist() for name in file}
+
+
+@either_flag
+def test_a_serial_file_goes_through_vfd_and_is_ordinary(flags):
+    with h5py.File("stock.h5", "w") as file:
+        fill(file)
+        expected = contents(file)
+    with installed(**flags):
+        with h5py.File("f.h5", "w") as file:
+            fill(file)
+            assert is_ours(file) and file.driver == "sec2"
+            assert os.path.exists("f.h5.vfd-journal") == ("journal" in flags)
+        with h5py.File(b"f.h5") as file:
+            assert is_ours(file) and contents(file) == expected
+            with pytest.raises(TypeError, match="cannot be pickled"):
+                pickle.dumps(file["gzip"])
+    assert stock_contents("f.h5") == expected and names(".") == ["f.h5", "stock.h5"]
+
+
+def twice(first, second, **keywords):
+    def program():
+        with h5py.File("f.h5", first) as one:
+            if first != "r":
+                one["new"] = [2]
+            try:
+                with h5py.File("f.h5", second, **keywords) as other:
+                    seen = list(other), other.mode, other == one
+            except OSError as error:
+                seen = type(error)
+            return seen, list(one)
+
+    return program
+
+
+def closing_the_first_of_two():
+    one, other = h5py.File("f.h5", "a"), h5py.File("f.h5", "a")
+    one.close()
+    with other:
+        other["later"] = [3]
+    return list(stock_contents("f.h5"))
+
+
+def a_missing_source():
+    layout = h5py.VirtualLayout((2,), "i4")
+    layout[:] = h5py.VirtualSource("absent.h5", "x", (2,))
+    with h5py.File("f.h5", "a") as file:
+        return file.create_virtual_dataset("v", layout, fillvalue=7)[:].tolist()
+
+
+def a_temporary():
+    with tempfile.NamedTemporaryFile(dir=".") as temporary:
+        make(temporary.name)
+        return temporary.read(4)
+
+
+def removed_while_open():
+    with h5py.File("f.h5", "a") as file:
+        file["y"] = 1
+        os.remove("f.h5")
+    return names(".")
+
+
+def beside_a_lock(kind, mode):
+    def program():
+        with open("f.h5") as other:
+            fcntl.flock(other, kind)
+            h5py.File("f.h5", mode).close()
+
+    return program
+
+
+def keeping_a_writer_out():
+    with h5py.File("f.h5"), open("f.h5") as other:
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def a_subclass():
+    class Mine(h5py.File):
+        def __init__(self):
+            super().__init__("f.h5", "a")
+            self.comm, self._store, self._close = 1, 2, 3
+
+    with Mine() as file:
+        return file.comm, file._store, file.driver, file.swmr_mode, isinstance(file, Mine)
+
+
+def at_the_low_level():
+    file_id = h5f.create(b"low.h5", h5f.ACC_TRUNC, fapl=h5p.create(h5p.FILE_ACCESS))
+    group = h5py.Group(h5py.h5g.create(file_id, b"g"))
+    same = os.path.samestat(os.fstat(file_id.get_vfd_handle()), os.stat("low.h5"))
+    file_id.close()
+    group["x"] = [5]
+    group.file.close()
+    return same, stock_contents("low.h5")
+
+
+PROGRAMS = {
+    "absent": lambda: h5py.File("absent.h5"),
+    "no folder": lambda: h5py.File("absent/f.h5", "w"),
+    "exists": lambda: h5py.File("f.h5", "x"),
+    "a folder": lambda: h5py.File(".", "a"),
+    "no HDF5": lambda: h5py.File(__file__),
+    "bad mode": lambda: h5py.File("f.h5", "rw"),
+    "bad keyword": lambda: h5py.File("f.h5", "w", colour=1),
+    "bad name": lambda: h5py.File(None),
+    "a URL": lambda: h5py.File("memory://f.h5"),
+    **{
+        f"{first} then {second}": twice(first, second)
+        for first, second in [("w", "r"), ("a", "r+"), ("w", "w"), ("a", "x")]
+    },
+    **{x.__name__: x for x in (closing_the_first_of_two, a_missing_source, a_temporary)},
+    **{x.__name__: x for x in (removed_while_open, a_subclass, at_the_low_level)},
+    "beside a writer": beside_a_lock(fcntl.LOCK_EX, "r+"),
+}
+# With a journal, each reader follows it by itself, and keeps nobody out.
+WITH_LOCKS = {
+    "r then r": twice("r", "r"),
+    "r then a": twice("r", "a"),
+    "other locking": twice("r", "r", locking=False),
+    "locked out": beside_a_lock(fcntl.LOCK_EX, "r"),
+    "beside a reader": beside_a_lock(fcntl.LOCK_SH, "a"),
+    "keeping a writer out": keeping_a_writer_out,
+}
+
+
+def outcome(program):
+    make()
+    try:
+        return program()
+    except Exception as error:
+        return type(error), getattr(error, "errno", None)
+
+
+@each(
+    "flag, name",
+    [("all_files", name) for name in PROGRAMS | WITH_LOCKS] + [("journal", x) for x in PROGRAMS],
+)
+def test_it_is_as_in_stock_h5py(flag, name):
+    program = (PROGRAMS | WITH_LOCKS)[name]
+    expected = outcome(program)
+    with installed(**{flag: True}):
+        assert outcome(program) == expected
+
+
+def test_a_refused_writer_does_not_empty_the_file():
+    make()
+    with installed(all_files=True), pytest.raises(BlockingIOError, match="unable to lock file"):
+        beside_a_lock(fcntl.LOCK_EX, "w")()
+    assert committed() == {"x": [1]}
+
+
+@each(
+    "opening, why",
+    [
+        (lambda: h5py.File(io.BytesIO(), "w"), "file object"),
+        (lambda: h5py.File("f.h5", "w", "stdio"), "stdio"),
+        (lambda: h5py.File("f.h5", "w", "core"), "core"),
+        (lambda: h5py.File("f.h5", "w", "core", backing_store=False), None),
+    ],
+)
+def test_what_stays_stock_is_warned_of_if_it_is_stored(opening, why):
+    warns = pytest.warns(RuntimeWarning, match=f"no journal.*{why}") if why else nullcontext()
+    with installed(journal=True), warns, opening() as file:
+        assert not is_ours(file)
+
+
+def test_a_file_that_stock_h5py_has_open_stays_with_it():
+    with h5py.File("f.h5", "w") as first, installed(all_files=True), h5py.File("f.h5") as second:
+        assert second == first
+    with installed(all_files=True), h5py.File("f.h5") as later:
+        assert is_ours(later)
+
+
+def test_a_named_driver_takes_new_serial_files_only_with_all_files():
+    make("old.h5")
+    for all_files, expected in (False, "posix"), (True, "subfiling"):
+        with installed("subfiling", all_files=all_files, journal=True):
+            make()
+            with h5py.File("old.h5", "a") as old, h5py.File("f.h5") as new:
+                assert old["x"][0] == new["x"][0] == 1
+        with vfd.open("f.h5") as file:
+            assert file.driver.name == expected
+
+
+def test_a_late_locking_variable_counts(monkeypatch):
+    make()
+    with installed():
+        monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "FALSE")
+        beside_a_lock(fcntl.LOCK_EX, "r")()
+
+
+def test_each_flush_and_each_close_is_a_commit():
+    with installed(journal=True), h5py.File("f.h5", "w") as file:
+        file["x"] = [1]
+        file.flush()
+        file["x"][0] = 2
+        assert committed() == {"x": [1]}
+        with h5py.File("f.h5") as reader:
+            assert reader["x"][0] == 2
+        assert committed() == {"x": [1]}
+        with h5py.File("f.h5", "a") as second:
+            second["y"] = [3]
+        assert committed() == {"x": [2], "y": [3]}
+
+
+@each(
+    "error, kept",
+    [
+        (SystemExit(0), 2),
+        (SystemExit(), 2),
+        (GeneratorExit(), 2),
+        (SystemExit(3), 1),
+        (KeyError(), 1),
+    ],
+    ids=repr,
+)
+def test_only_a_failure_rolls_a_with_block_back(error, kept):
+    make()
+    warns = nullcontext() if kept == 2 else pytest.warns(RuntimeWarning, match="dropped")
+    with installed(journal=True), warns, pytest.raises(type(error)), h5py.File("f.h5", "a") as file:
+        file["x"][0] = 2
+        raise error
+    assert committed() == {"x": [kept]} and names(".") == ["f.h5"]
+
+
+class TestAWatchedWriter:
+    @staticmethod
+    def step(value):
+        with h5py.File("f.h5", "a") as file:
+            file["x"][0] = value
+
+    @staticmethod
+    def settle():
+        for thread in threading.enumerate():
+            if thread.name == "vfd lingering":
+                thread.join(30)
+
+    @pytest.fixture
+    def reader(self, monkeypatch):
+        make()
+        monkeypatch.setattr(watching, "LINGER_SECONDS", 30)
+        if not vfd.kit.is_on_local_disk("f.h5"):
+            pytest.skip("readers announce themselves only on a local disk")
+        with installed(journal=True), h5py.File("f.h5") as reader:
+            yield reader
+        self.settle()
+        assert not [name for name in names(".") if "vfd" in name]
+
+    def test_may_reopen_the_file_any_number_of_times(self, reader):
+        for value in range(2, 80):
+            self.step(value)
+        assert committed() == {"x": [79]}
+        dataset = reader["x"]
+        assert dataset[0] == 1
+        dataset.refresh()
+        assert dataset[0] == 79
+
+    @each("path", ["f.h5", "moved.h5"])
+    def test_is_not_in_its_own_way(self, reader, path):
+        self.step(2)
+        os.rename("f.h5", path)
+        with h5py.File(path, "a" if path != "f.h5" else "w") as file:
+            file["y"] = [3]
+        with vfd.h5.File(path, "r+") as file:
+            assert file["y"][0] == 3
+
+    def test_waits_for_a_reader_that_holds_the_lock(self, reader):
+        with open("f.h5") as other:
+            fcntl.flock(other, fcntl.LOCK_SH)
+            with patch("time.sleep", lambda seconds: fcntl.flock(other, fcntl.LOCK_UN)):
+                self.step(2)
+
+
+class TestTheSelfCheck:
+    @pytest.fixture(autouse=True)
+    def on_an_unknown_h5py(self):
+        stock = [vars(change.owner).get(change.name) for change in changes.CHANGES]
+        with patch.object(changes, "TESTED_H5PY", ((0, 0), (0, 0))), patch.dict(vars(settings)):
+            yield
+        assert [vars(change.owner).get(change.name) for change in changes.CHANGES] == stock
+
+    def test_passes(self):
+        from vfd.h5._dropin.install import _try_each_change
+
+        with installed():
+            _try_each_change()
+
+    @each("name", ["File.__init__", "h5f.open", "FileID.get_vfd_handle", "PropDXID.set_dxpl_mpio"])
+    def test_names_a_change_without_effect_and_takes_all_back(self, name):
+        def broken(change):
+            is_it = changes.label(change) == name
+            return change._replace(make=lambda stock: stock or print) if is_it else change
+
+        table = patch.object(changes, "CHANGES", tuple(map(broken, changes.CHANGES)))
+        with table, pytest.raises(ImportError, match=name):
+            vfd.h5.install()
+
+
+class TestTheCommand:
+    PROGRAM = "import sys\nopen('ran', 'w').write(' '.join([__name__, *sys.argv[1:]]))\n"
+
+    @pytest.fixture(autouse=True)
+    def with_a_command_on_path(self, monkeypatch):
+        os.mkdir("bin")
+        Path("job.py").write_text(self.PROGRAM)
+        for name, first in ("job", "#!/usr/bin/env python3\n"), ("shell", "#!/bin/sh\n"):
+            Path("bin", name).write_text(first + self.PROGRAM)
+            os.chmod(f"bin/{name}", 0o755)
+        monkeypatch.setenv("PATH", os.path.abspath("bin"))
+        monkeypatch.setattr(sys, "argv", [])
+        monkeypatch.setattr(sys, "path", sys.path[:])
+        with installed():
+            yield
+
+    @each("words", ["job", "python job.py", "/usr/bin/python3.11 -m job", "python3 -mjob"])
+    def test_runs(self, words):
+        assert main(["run", "--all-files", *words.split(), "--journal", "-m"]) == 0
+        assert Path("ran").read_text() == "__main__ --journal -m"
+        assert (settings.all_files, settings.journal) == (True, False)
+
+    def test_refuses_another_language(self, capsys):
+        assert main(["run", "shell"]) == 1
+        assert "not a Python script" in capsys.readouterr().err
+
+
+HALF_A_STEP = """
+import multiprocessing, os, sys, h5py, numpy as np
+
+def half_a_step(path):
+    file = h5py.File(path, "w")
+    file["x"] = np.ones((2, 100_000), "i4")
+    file.flush()
+    file["x"][0] = 2
+    return file
+
+def die(path):
+    file = half_a_step(path)
+    os.kill(os.getpid(), 9)
+
+if __name__ == "__main__":
+"""
+
+
+def vfd_run(code, *options):
+    Path("job.py").write_text(HALF_A_STEP + textwrap.indent(textwrap.dedent(code), "    "))
+    return run("-m", "vfd", "run", *options, "job.py")
+
+
+def step_in(path):
+    with vfd.h5.File(path) as file:
+        return file["x"][0, 0]
+
+
+@pytest.mark.slow
+@each(
+    "code, status, step",
+    [
+        ("die('f.h5')", -9, 1),
+        ("file = half_a_step('f.h5')", 0, 2),
+        ("file = half_a_step('f.h5'); sys.exit(2)", 2, 1),
+        ("file = half_a_step('f.h5'); 1 / 0", 1, 1),
+        ("with half_a_step('f.h5'): sys.exit(0)", 0, 2),
+    ],
+)
+def test_the_exit_status_decides(code, status, step):
+    result = vfd_run(code, "--journal")
+    assert (result.status, step_in("f.h5")) == (status, step), result.output
+    assert status or not result.output
+
+
+@pytest.mark.slow
+def test_the_programs_own_children_have_journals_too():
+    code = """
+        for method in "fork", "spawn", "forkserver":
+            child = multiprocessing.get_context(method).Process(target=die, args=(method,))
+            child.start()
+            child.join()
+    """
+    succeeds(vfd_run(code, "--journal"))
+    assert [step_in(method) for method in ("fork", "spawn", "forkserver")] == [1, 1, 1]

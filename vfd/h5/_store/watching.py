@@ -1,0 +1,130 @@
+"""How unedited readers and writers get on, when each opens the file again and again.
+
+A reader loses its commit if a whole journal comes and goes between two of its reads. So a reader
+announces itself, and a writer that closes an announced file commits, but *lingers*: it keeps the
+`vfd.File` and its journal for a moment, and takes them up again if it reopens the file by then.
+"""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import vfd
+from vfd.kit import is_on_local_disk
+
+LINGER_SECONDS = 1.0
+_LOOK_SECONDS = 0.01
+# An announcement is a shared lock on this byte, which is beyond any data.
+_BYTE, _BYTE_LOCK = 1 << 59, struct.Struct("hhqqi4x")
+LOCKED_OUT = "Unable to open file (unable to lock file, errno = 11): it is open elsewhere"
+
+# By path: the file, and what the path named when it began to linger.
+_lingering: dict[str, tuple[vfd.File, os.stat_result]] = {}
+_lock = threading.RLock()
+
+
+def lock_shared(fd: int, path: str) -> None:
+    """As HDF5's reader does, where the file system has locks."""
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BlockingIOError(errno.EAGAIN, LOCKED_OUT, path) from None
+    except OSError:
+        pass
+
+
+def has_no_writer(path: str) -> bool:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        lock_shared(file.fileno(), path)
+        return True
+    return False
+
+
+def announce(path: str, descriptor: Callable[[], int]) -> None:
+    """Only on a local disk: elsewhere a lock on a byte can be in the way of the writer's own."""
+    if is_on_local_disk(path):
+        with suppress(OSError):
+            _ask(descriptor(), "F_OFD_SETLK", fcntl.F_RDLCK)
+
+
+def is_watched(path: str) -> bool:
+    if is_on_local_disk(path):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            return _ask(file.fileno(), "F_OFD_GETLK", fcntl.F_WRLCK) == fcntl.F_RDLCK
+    return False
+
+
+def _ask(fd: int, command: str, kind: int) -> int:
+    answer = fcntl.fcntl(fd, getattr(fcntl, command), _BYTE_LOCK.pack(kind, 0, _BYTE, 1, 0))
+    return int(_BYTE_LOCK.unpack(answer)[0])
+
+
+def linger(path: str, file: vfd.File) -> None:
+    """`file` has just been committed."""
+    with _lock:
+        entry = _lingering[path] = file, os.stat(path)
+
+    def wait() -> None:
+        deadline = time.monotonic() + LINGER_SECONDS
+        while _lingering.get(path) is entry and time.monotonic() < deadline and is_watched(path):
+            time.sleep(_LOOK_SECONDS)
+        with _lock:
+            if _lingering.get(path) is entry:
+                _end(path)
+
+    try:
+        # No daemon, so that even a worker, which runs no exit handlers, waits for it.
+        threading.Thread(target=wait, name="vfd lingering", daemon=False).start()
+    except RuntimeError:  # Python is exiting.
+        take(path, "w")
+
+
+def take(path: str, mode: str) -> vfd.File | None:
+    """Before any opening. Returns the lingering file that can serve, and ends any in the way."""
+    if not _lingering:
+        return None
+    path, now = os.path.abspath(path), None
+    with suppress(OSError):
+        now = os.stat(path)
+    with _lock:
+        for old, (_, then) in list(_lingering.items()):
+            is_same_path = os.path.abspath(old) == path
+            is_same_file = now is not None and os.path.samestat(now, then)
+            is_unchanged = now is not None and now.st_mtime_ns == then.st_mtime_ns
+            if is_same_path and is_same_file and is_unchanged and mode in ("r", "r+", "a"):
+                return None if mode == "r" else _lingering.pop(old)[0]
+            if is_same_path or is_same_file:
+                _end(old)
+    return None
+
+
+def _end(path: str) -> None:
+    """It stays listed while it closes, so that `take` waits for that."""
+    try:
+        with suppress(vfd.DamagedError):  # The program has closed it, and is free to remove it.
+            _lingering[path][0].close()
+    finally:
+        del _lingering[path]
+
+
+def _before_fork() -> None:
+    """A child may want to write the file."""
+    with _lock:
+        for path in list(_lingering):
+            _end(path)
+
+
+def _in_the_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _lingering.clear()
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_in_the_child)
