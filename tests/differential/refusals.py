@@ -21,9 +21,6 @@ SWMR = Refusal("swmr=True, with no journal and no ordinary file", "SWMR")
 # The rest hold only where several ranks write the file.
 CACHE = Refusal("a chunk cache or a page buffer", "rdcc_nbytes|page_buf_size")
 EXTERNAL = Refusal("external storage", "external")
-LONE_WRITE = Refusal(
-    "a write outside a block, to filtered or partly allocated chunks", "collective"
-)
 RESIZE_IN_BLOCK = Refusal("a resize in the dataset's collective block", "outside")
 COPY_IN_BLOCK = Refusal("a copy in the block of one filtered dataset", "outside")
 

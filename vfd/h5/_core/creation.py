@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
-from .._bridge import private
+from .._bridge import files, private
 from .._bridge.chunks import is_never_filled
 from .._bridge.types import Anything, Array, H5Object, PropertyList, Shape, SpaceId
 from .._values.convert import StoredType, is_number, stored_type
@@ -74,7 +74,7 @@ class NewDataset(NamedTuple):
 
     def make(self, group: H5Object) -> H5Object:
         name, form = self.name, None
-        if not self.keywords and type(name) is str and name and "/" not in name:
+        if not self.keywords and (name is None or (type(name) is str and name and "/" not in name)):
             form = _plain_form(self.shape, self.dtype, self.data)
         if not (form and form[0]):
             dataset = h5py.Group.create_dataset(group, *self[:4], **self.keywords)
@@ -82,10 +82,10 @@ class NewDataset(NamedTuple):
                 unfilled.protect(dataset)
             return dataset
         stored, created = _type(form[1]), _creation_list(h5py.get_config().track_order)
-        path = private.encoded(group, name)
+        path = name and private.encoded(group, name)
         identifier = h5d.create(private.id_of(group), path, stored.id, _space(*form[0]), created)
         if self.data is not None:
-            identifier.write(h5s.ALL, h5s.ALL, self.data, stored.id)
+            identifier.write(h5s.ALL, h5s.ALL, self.data, stored.id, files.in_one_piece())
         dataset = h5py.Dataset(identifier)
         dataset.vfd_created_as = stored, form[0]
         return dataset

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import h5py
 
 from .._bridge import private
 from .._bridge.types import Anything, H5Object
 from .._values.hold import settle_every_file
-from .creation import NewDataset
+from .creation import NewDataset, as_plain_array
 from .objects import InAFile, guarding
 from .session import guarded
 
@@ -19,6 +20,13 @@ from .session import guarded
 class Group(InAFile, private.LinksKeepTheDriver, h5py.Group):
     def __setitem__(self, name: Anything, obj: Anything) -> None:
         self.vfd_session.store.require_owner()
+        is_simple = type(name) is str and name.isascii() and name != "" and "/" not in name
+        # h5py calls `create_dataset` here, which a program's subclass of the file may have changed.
+        is_simple = is_simple and type(self).create_dataset is Group.create_dataset
+        if is_simple and as_plain_array(obj) is not None:
+            with suppress(ValueError):  # h5py takes a longer way, and has its own words for errors.
+                self.vfd_session.create_dataset(self, NewDataset(name, None, None, obj, {}))
+                return
         super().__setitem__(name, obj)
 
     def create_dataset(

@@ -194,7 +194,8 @@ class Session:
         """Whether closing this opening may leave the file open, and so commit nothing by itself."""
         store, file = self.store, self.store.file
         writes = self.writes_alone and self.options.mode != "r" and not file.inherited
-        return bool(writes and file.journal and store.was_shared and store.failure is None)
+        may_flush = store.failure is None and store.end_share is None
+        return bool(writes and file.journal and store.was_shared and may_flush)
 
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         store = self.store
