@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, settings, stateful
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import vfd
 from vfd._request.buffers import Integers
 
+from ._case import F
 from ._report import Calls
-from ._trial import Trial, noise
+from ._trial import Failure, Trial, noise
 
 _ADDRESSES = st.integers(0, 70_000) | st.sampled_from([2**n for n in range(6, 17)])
 _SIZES = st.integers(1, 9000) | st.sampled_from([512, 4096])
 _PIECES = st.lists(st.tuples(st.integers(0, 3000), st.integers(1, 600)), min_size=1, max_size=20)
 _ROWS, _WIDTHS, _GAPS = st.integers(1, 40), st.integers(1, 64), st.integers(0, 600)
 
+_Step = tuple[str, dict[str, Any]]  # A method of `Machine`, and its arguments.
+_STEPS: list[st.SearchStrategy[_Step]] = []
 
-class Machine(stateful.RuleBasedStateMachine):
+
+def _rule(**arguments: st.SearchStrategy[Any]) -> Callable[[F], F]:
+    def add(method: F) -> F:
+        _STEPS.append(st.tuples(st.just(method.__name__), st.fixed_dictionaries(arguments)))
+        return method
+
+    return add
+
+
+class Machine:
     """Only the rules that read do so, since a read may make a driver store what it held back."""
 
     def __init__(self, t: Trial) -> None:
-        super().__init__()
         self.t = replace(t, calls=Calls())
         self.file, self.model, self.writes = self.t.open("w"), np.zeros(0, np.uint8), 0
 
@@ -53,42 +67,42 @@ class Machine(stateful.RuleBasedStateMachine):
         places = addr + np.add.outer(np.arange(rows) * (width + gap), np.arange(width))
         return vfd.Selection((rows, width + gap))[:, :width], places.ravel()
 
-    @stateful.rule(addr=_ADDRESSES, size=_SIZES)
+    @_rule(addr=_ADDRESSES, size=_SIZES)
     def write(self, addr: int, size: int) -> None:
         self._cover(addr + size)
         self.file.write(addr, self._new_bytes(np.arange(addr, addr + size)))
 
-    @stateful.rule(addr=_ADDRESSES, size=_SIZES)
+    @_rule(addr=_ADDRESSES, size=_SIZES)
     def read(self, addr: int, size: int) -> None:
         self._cover(addr + size)
         self.t.equal(self.file.read(addr, size), self.model[addr : addr + size], "the file", addr)
 
-    @stateful.rule(addr=_ADDRESSES, gaps_and_sizes=_PIECES)
+    @_rule(addr=_ADDRESSES, gaps_and_sizes=_PIECES)
     def write_vector(self, addr: int, gaps_and_sizes: list[tuple[int, int]]) -> None:
         addrs, sizes, places = self._vector(addr, gaps_and_sizes)
         self.file.write_vector(vfd.Vector(addrs, sizes, self._new_bytes(places)))
 
-    @stateful.rule(addr=_ADDRESSES, gaps_and_sizes=_PIECES)
+    @_rule(addr=_ADDRESSES, gaps_and_sizes=_PIECES)
     def read_vector(self, addr: int, gaps_and_sizes: list[tuple[int, int]]) -> None:
         addrs, sizes, places = self._vector(addr, gaps_and_sizes)
         got = np.full(len(places), 0xFF, np.uint8)
         self.file.read_vector(vfd.Vector(addrs, sizes, got))
         self.t.equal(got, self.model[places], "the vector's buffer")
 
-    @stateful.rule(addr=_ADDRESSES, rows=_ROWS, width=_WIDTHS, gap=_GAPS)
+    @_rule(addr=_ADDRESSES, rows=_ROWS, width=_WIDTHS, gap=_GAPS)
     def write_selection(self, addr: int, rows: int, width: int, gap: int) -> None:
         selection, places = self._rows(addr, rows, width, gap)
         data = np.frombuffer(self._new_bytes(places), np.uint8).reshape(rows, width)
         self.file.write_selection(vfd.Part(addr, selection, data))
 
-    @stateful.rule(addr=_ADDRESSES, rows=_ROWS, width=_WIDTHS, gap=_GAPS)
+    @_rule(addr=_ADDRESSES, rows=_ROWS, width=_WIDTHS, gap=_GAPS)
     def read_selection(self, addr: int, rows: int, width: int, gap: int) -> None:
         selection, places = self._rows(addr, rows, width, gap)
         got = np.full((rows, width), 0xFF, np.uint8)
         self.file.read_selection(vfd.Part(addr, selection, got))
         self.t.equal(got, self.model[places], "the selection's array")
 
-    @stateful.rule(size=_ADDRESSES)
+    @_rule(size=_ADDRESSES)
     def truncate(self, size: int) -> None:
         self._cover(size)
         self.model = self.model[:size]
@@ -96,11 +110,11 @@ class Machine(stateful.RuleBasedStateMachine):
         self.file.truncate()
         self.t.equal(self.file.eof, size, "the stored size")
 
-    @stateful.rule()
+    @_rule()
     def flush(self) -> None:
         self.file.flush(sync=False)
 
-    @stateful.rule(mode=st.sampled_from(["r+", "a", "w"]))
+    @_rule(mode=st.sampled_from(["r+", "a", "w"]))
     def reopen(self, mode: str) -> None:
         self.file.close()
         self.file = self.t.open(mode)
@@ -112,10 +126,26 @@ class Machine(stateful.RuleBasedStateMachine):
         self.t.stored(self.model)
 
 
+def _failure_of(t: Trial, program: list[_Step]) -> Exception | None:
+    try:
+        state = Machine(t)
+        try:
+            for name, arguments in program:
+                getattr(state, name)(**arguments)
+            state.teardown()
+        finally:
+            state.file.abort()
+    except Exception as error:
+        return error
+    return None
+
+
 def explore(t: Trial) -> None:
-    chosen = settings(
+    steps = st.lists(st.one_of(_STEPS))  # It has about five, so a program is three such lists.
+    failures: list[tuple[list[_Step], Exception]] = []
+
+    @settings(
         max_examples=12,
-        stateful_step_count=15,
         derandomize=True,
         database=None,
         deadline=None,
@@ -123,4 +153,26 @@ def explore(t: Trial) -> None:
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    stateful.run_state_machine_as_test(lambda: Machine(t), settings=chosen)  # type: ignore[arg-type, no-untyped-call, unused-ignore]
+    @given(st.tuples(steps, steps, steps))
+    def run(parts: tuple[list[_Step], ...]) -> None:
+        if error := _failure_of(t, program := list(chain(*parts))):
+            failures.append((program, error))
+            raise Failure
+
+    try:
+        run()
+    except Exception:
+        if not failures:
+            raise
+    if failures:
+        raise _shortest(t, *failures[-1])
+
+
+def _shortest(t: Trial, program: list[_Step], error: Exception) -> Exception:
+    """The error with its program. Hypothesis may stop shrinking before needless steps are gone."""
+    for number in reversed(range(len(program))):
+        if found := _failure_of(t, shorter := program[:number] + program[number + 1 :]):
+            program, error = shorter, found
+    for name, arguments in [*program, ("teardown", {})]:
+        error.add_note(f"state.{name}({', '.join(f'{k}={v!r}' for k, v in arguments.items())})")
+    return error
