@@ -65,6 +65,7 @@ class Cipher(vfd.Wrapper):
     name, works_in_parallel, above_journal = "cipher", True, True
 
     def wrap(self, inner, request):
+        assert request.context.team.size == 2
         return planted.Negating(inner)
 
 
