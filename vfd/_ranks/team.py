@@ -163,7 +163,10 @@ class Team:
             if error is not None and self.comm is not None:
                 self._raise(error, 0)
             if error is not None:
-                raise error
+                try:
+                    raise error
+                finally:
+                    del error  # In a cycle with this frame, it would keep all its callers' locals.
             return list(values)
         ballot = self._vote(name, values, failed=error is not None, closing=closing)
         if not poll(ballot.done, _STUCK_SECONDS):
