@@ -46,6 +46,8 @@ it includes the result.
   datasets of 100 numbers, and a string. Its array is the everyday gzip array, in dask chunks of
   720 x 3600 that the workers compute. zarr has the same chunks, level and shuffle. The owner's time
   and memory are those of the share's end and of closing.
+- **The direct driver** is timed against posix, with a sync. Its plain case is an ordinary array
+  after a header of 128 bytes, so each byte takes a copy. The aligned case takes none.
 - **Other sizes** are 128 MiB files, and 4096 x 4096 `float64` arrays. Each piece of a vector has an
   equal gap after it.
 

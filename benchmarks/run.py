@@ -37,7 +37,7 @@ SUITES = {
     "access": [*((script, None) for script in ACCESS), ("rows.py", 2)],
     "share": [("writers.py", None), ("rank_groups.py", 2)],
     "growth": [("growth.py", 2)],
-    "serial": [("serial.py", None)],
+    "serial": [("serial.py", None), ("direct.py", None)],
     "parallel": [("parallel.py", 2)],
     "hdf5": [("parallel_hdf5.py", 2)],
 }

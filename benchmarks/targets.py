@@ -220,6 +220,15 @@ def scattered(results):
         yield "subfiling, open and idle: percent of a core", [line["value"]], 2, False
 
 
+def direct(results):
+    for work in ("512 MiB synced", "512 MiB synced, aligned"):
+        yield _faster(results, work, "posix", 1)
+        ours, theirs = (figure(results, f"{work}: processor ms", who) for who in ("vfd", "posix"))
+        yield f"{work}: processor time over that of posix", ratios([ours], [theirs]), 0.5, False
+        what = f"{work}: % left in the page cache"
+        yield what, [figure(results, what)], 1, False
+
+
 SECTIONS = {
     "Everyday work": everyday,
     "Rows, lists and filters": indices,
@@ -227,4 +236,5 @@ SECTIONS = {
     "Independent writers": independent_writers,
     "Costs at ten times the size, and scratch memory": growth,
     "Scattered pieces, and raw files": scattered,
+    "The direct driver": direct,
 }

@@ -75,6 +75,7 @@ def _documented(kind: type[Driver]) -> dict[str, tuple[str, str]]:
 
 def _capabilities(kind: type[Driver]) -> list[str]:
     able = dataclasses.asdict(kind().capabilities)
+    able["journal"] &= able["staged"]  # A journal needs both.
     return [key.replace("_", "-") for key, value in able.items() if value]
 
 
