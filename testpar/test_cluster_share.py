@@ -48,3 +48,22 @@ def test_a_host_that_cannot_see_the_folder_says_so(cluster):  # noqa: F811
                 comm.send(str(error), 0)
     """
     job(cluster, "h1 h2", code)
+
+
+def test_what_was_finished_before_the_disk_was_full_is_kept(cluster):  # noqa: F811
+    code = """
+        import h5py, numpy, pytest
+        path, finished = f"{local}/f.h5", []
+        with vfd.h5.File(path, "w") as file, file.share() as shared:
+            for size in (100_000, 5000, 1):
+                with pytest.raises(OSError, match="No space"):
+                    while True:
+                        with shared.create_group(name := f"all/{len(finished)}") as group:
+                            group["x"] = numpy.ones(size, "u1")
+                        finished.append(name)
+        with h5py.File(path) as file:
+            assert len(file["all"]) == len(finished) > 5
+            assert all(file[name]["x"][:].all() for name in finished)
+        assert os.listdir(local) == ["f.h5"]
+    """
+    job(cluster, "h1", code, small_disk="h1")

@@ -169,3 +169,18 @@ def test_waiting_writes_that_an_exit_drops_are_told_of(comm, folder):
         file.create_dataset("d", (2,), "i4", compression="gzip")[comm.rank] = 1
         raise SystemExit(3)
     assert any("writes are lost" in str(each.message) for each in caught)
+
+
+@mpi(2)
+def test_reading_many_waiting_writes_does_not_make_them_newer(comm, folder):
+    with create(comm, folder) as file, catch_warnings(action="ignore"):
+        dataset = file.create_dataset("d", (30,), "i4", compression="gzip")
+        for rank in (0, 1):
+            if comm.rank == rank:
+                dataset[0] = rank + 1
+            comm.Barrier()
+        for index in range(1, 30) if comm.rank == 0 else ():
+            dataset[index] = index
+            assert dataset[: index + 1].tolist() == [1, *range(1, index + 1)]
+        file.flush()
+        assert dataset[:].tolist() == [2, *range(1, 30)]

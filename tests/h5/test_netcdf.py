@@ -86,3 +86,13 @@ def test_a_failure_leaves_the_old_file(tmp_path, keywords, error):
     with pytest.raises(error):
         vfd.h5.to_netcdf(xarray.Dataset({"v": ("x", failing)}), path, **keywords)
     assert (path.read_bytes(), names(tmp_path)) == (before, ["f.nc"])
+
+
+@slow
+def test_the_classic_format_keeps_dasks_byte_strings(tmp_path):
+    array = xarray.DataArray([b"ab", b"cd"], dims="x", name="code").chunk(1)
+    vfd.h5.to_netcdf(array, tmp_path / "f.nc", format="NETCDF4_CLASSIC")
+    with xarray.open_dataarray(tmp_path / "f.nc", engine="h5netcdf") as found:
+        assert found.values.tolist() == [b"ab", b"cd"]
+    with pytest.raises(ValueError, match="code"):
+        vfd.h5.to_netcdf(array.assign_attrs(note=b"\xff"), tmp_path / "f.nc")

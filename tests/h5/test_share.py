@@ -5,9 +5,11 @@ import io
 import multiprocessing
 import os
 import pickle
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -17,6 +19,7 @@ from helpers import contents, names, noise, stock_contents, striped
 from writers import require_alike, share_out, write_alone
 
 import vfd
+from vfd._file.lending import reports
 
 each, slow = pytest.mark.parametrize, pytest.mark.slow
 
@@ -349,3 +352,75 @@ def test_a_share_leaves_no_descriptor_and_no_identifier(path):
         with file.share() as shared:
             add(shared, "g")
         assert held() == before
+
+
+def test_a_writer_cannot_reach_for_what_is_the_owners(path):
+    with vfd.h5.File(path, "w") as file:
+        file["x"], file["records"] = [1], np.ones(1, [("a", "i2"), ("b", "i2")])
+        file["x"].make_scale()
+        file["records"].dims[0].attach_scale(file["x"])
+        with file.share("records") as shared, shared.create_group("a/b") as group:
+            group["u"], group.attrs["own"] = [1], group.ref
+            for reach in (
+                lambda: group["u"].dims[0].attach_scale(file["x"]),
+                lambda: group.parent.ref,
+                lambda: group.file.ref,
+            ):
+                with pytest.raises(io.UnsupportedOperation, match="a writer can"):
+                    reach()
+            with pytest.raises(TypeError, match="all of its fields"):
+                shared["records"][:] = np.ones(1, [("a", "i2")])
+        assert "REFERENCE_LIST" in file["x"].attrs
+
+
+@each("how", [{}, {"staged": True}, {"journal": True}])
+def test_another_file_at_the_path_is_left_alone(path, how):
+    with vfd.h5.File(path, "w", **how) as file:
+        (stored,) = [each for each in path.parent.iterdir() if "journal" not in each.name]
+        stored.rename(path.with_name("moved"))
+        stored.write_text("another")
+        with pytest.raises(OSError, match="moved or replaced"), file.share():
+            pytest.fail("it began")
+        assert stored.read_text() == "another"
+        file.abort()
+
+
+def test_a_path_through_an_external_link_changes_no_other_file(path):
+    h5py.File(other := path.with_name("other.h5"), "w").close()
+    with vfd.h5.File(path, "w") as file:
+        file["link"] = h5py.ExternalLink(other, "/")
+        with pytest.raises(ValueError, match="left out"), file.share() as shared:
+            add(shared, "link/a/b")
+    assert list(stock_contents(other)) == ["/"]
+
+
+def test_a_second_opening_does_not_end_the_share(path):
+    with vfd.h5.File(path, "w", track_order=True) as file, file.share() as shared:
+        add(shared, "z")
+        vfd.h5.File(path).close()
+        add(shared, "a")
+    with h5py.File(path) as file:
+        assert list(file) == ["z", "a"]
+
+
+def test_an_interrupt_as_the_share_ends_loses_nothing(path):
+    def interrupted(folder):
+        signal.raise_signal(signal.SIGINT)
+        return read_all(folder)
+
+    read_all = reports.read_all
+    with pytest.raises(KeyboardInterrupt), patch.object(reports, "read_all", interrupted):  # noqa: SIM117
+        with vfd.h5.File(path, "w") as file, file.share() as shared:
+            add(shared, "g")
+    assert "g/x" in stock_contents(path)
+
+
+def test_a_damaged_chunk_does_not_cost_the_groups(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("d", (9,), "i4", compression=1).id.write_direct_chunk((0,), b"junk")
+    with pytest.raises(vfd.DamagedError), vfd.h5.File(path, "r+") as file:  # noqa: SIM117
+        with file.share("d") as shared:
+            add(shared, "g")
+            shared["d"][0] = 1
+    with h5py.File(path) as file:
+        assert file["g/x"][()] == 1

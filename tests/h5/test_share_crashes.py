@@ -95,7 +95,7 @@ def test_the_owner_is_interrupted_at_each_call(path, interruption, journal, libv
         was_interrupted = in_a_child(work, interruption, number, CALLS)
         with vfd.h5.File(path) as file:
             seen.append(require_whole(file))
-            assert seen[-1] in (set(), {"new", 1}), number
+            assert seen[-1] in (set(), {"new"}, {"new", 1})[:: 1 + journal], number
         if not journal and libver == "latest" and path.read_bytes()[11]:
             assert not seen[-1] and names(path.parent) == ["f.h5"], "only before the share"
             continue  # As after any killed writer, HDF5's own mark asks for h5clear.

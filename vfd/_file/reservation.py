@@ -96,6 +96,10 @@ class Reservation:
             self._lock.release()
             self._lock = Lock(local, "w")
 
+    def staged_inode(self) -> int:
+        """0 without a stage. It needs no other rank."""
+        return os.stat(self._stage.path).st_ino if self._stage else 0
+
     def settle(self) -> None:
         """The open can no longer be refused."""
 

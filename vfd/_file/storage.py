@@ -43,6 +43,7 @@ class Storage:
     file: str | None = None  # The driver's local file.
     stamp: int | None = None  # The first, for rank 0 of a writer that has no stage or journal.
     upper_size: int | None = None  # A journal beneath a wrapper has a size of its own.
+    inode: int = 0  # On rank 0, that of the local file which was opened, even if it is a stage.
 
     @property
     def size(self) -> int:
@@ -264,9 +265,9 @@ class _Opening:
             if self._existing or self._old_stamp is not None:
                 stamp = _leave_a_stamp(self._file, stamp)
         held = self._driver, self._handle, reservation
-        return Storage(
-            intent, team, *held, version, staged, anchored, self._file, stamp, self._upper_size
-        )
+        where = anchored, self._file, stamp
+        inode = reservation.staged_inode() or version.inode
+        return Storage(intent, team, *held, version, staged, *where, self._upper_size, inode)
 
     def _open_for_reading(self) -> Version:
         wanted = self._intent.version

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from importlib import import_module
@@ -12,7 +13,7 @@ import numpy as np
 
 import vfd
 
-from ._bridge.types import Anything, H5Object
+from ._bridge.types import Anything
 from ._file import File
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def to_netcdf(
 
     Parameters
     ----------
-    dataset : xarray.Dataset
+    dataset : xarray.Dataset, or an xarray.DataArray with a name
     path : path-like
     mode, group, encoding, unlimited_dims, format, invalid_netcdf
         As for xarray's `to_netcdf`.
@@ -53,9 +54,11 @@ def to_netcdf(
     """
     h5netcdf, backends = import_module("h5netcdf"), import_module("xarray.backends")
 
+    dataset = _as_a_dataset(dataset)
     path, format = os.path.expanduser(path), (format or "NETCDF4").upper()
     unlimited = _unlimited(dataset, unlimited_dims)
     _check(dataset, mode, format, encoding or {}, keywords)
+    _check_attributes(dataset, invalid_netcdf)
     if keywords.get("driver") is None and "://" not in path:
         keywords.setdefault("journal", True)
     with File(path, mode, **{"track_order": True, **keywords}) as file:
@@ -64,12 +67,25 @@ def to_netcdf(
         with h5netcdf.File(
             file, "w" if is_new else "a", invalid_netcdf=invalid_netcdf, **more
         ) as netcdf:
-            later = _Later()
+            later = _Later(shares=file.driver == "posix")
             store = backends.H5NetCDFStore(netcdf, group, mode, **more)
             dataset.dump_to_store(store, writer=later, encoding=encoding, unlimited_dims=unlimited)
         place = file[group] if group else file
         targets = [place.get(_NO_COORDINATE + name) or place[name] for name in later.names]
-        _store(file, later.arrays, targets)
+        if targets:
+            with file.share(*targets) as shared:
+                parts = [shared[target.name] for target in targets]
+                import_module("dask.array").store(later.arrays, parts, lock=False)
+
+
+def _as_a_dataset(given: Anything) -> xarray.Dataset:
+    library = import_module("xarray")
+    if isinstance(given, library.DataArray):
+        given = given.to_dataset()  # It raises if the array has no name.
+    if not isinstance(given, library.Dataset):
+        raise TypeError(f"to_netcdf takes a Dataset or a DataArray, not a {type(given).__name__}")
+    found: xarray.Dataset = given
+    return found
 
 
 def _unlimited(dataset: xarray.Dataset, given: Iterable[Hashable] | str | None) -> set[Hashable]:
@@ -96,6 +112,8 @@ def _check(
         raise vfd.OptionError("to_netcdf writes with the engine h5netcdf; leave out engine")
     if not keywords.pop("compute", True) or keywords.get("comm") is not None:
         raise vfd.OptionError("to_netcdf writes now, from one owner; leave out compute and comm")
+    if keywords.pop("auto_complex", None):
+        raise vfd.OptionError("auto_complex is only for xarray's engine netcdf4; leave it out")
     for name in dataset.variables:
         if not (isinstance(name, str) and name):
             raise TypeError(f"a variable's name must be a string that is not empty, not {name!r}")
@@ -103,40 +121,39 @@ def _check(
         raise KeyError(f"the encoding names {name!r}, which is not a variable")
 
 
-class _Later:
-    """As xarray's `ArrayWriter`: it writes what is in memory, and notes what dask has."""
+def _check_attributes(dataset: xarray.Dataset, invalid_netcdf: bool) -> None:
+    """xarray checks their values only in its own `to_netcdf`, so that is tried in memory."""
+    owners: list[tuple[Hashable, Anything]] = [("the dataset", dataset), *dataset.variables.items()]
+    values = {f"{key} of {name}": x for name, owner in owners for key, x in owner.attrs.items()}
+    if values:
+        trial = import_module("xarray").Dataset(attrs=values)
+        trial.to_netcdf(io.BytesIO(), engine="h5netcdf", invalid_netcdf=invalid_netcdf)
 
-    def __init__(self) -> None:
+
+class _Later:
+    """As xarray's `ArrayWriter`. It notes the numbers that dask has, and writes all else."""
+
+    def __init__(self, *, shares: bool) -> None:
+        self._shares = shares
         self.names: list[str] = []
         self.arrays: list[Anything] = []
 
     def add(self, source: Anything, target: Anything) -> None:
-        if hasattr(source, "dask") and source.ndim and source.size:
+        # h5netcdf has rules of its own for strings and enums, and writes some only as a whole.
+        is_number = source.dtype.kind in "biufc" and not source.dtype.metadata
+        if not (hasattr(source, "dask") and is_number and source.ndim and source.size):
+            target[...] = np.asarray(source)
+        elif self._shares and source.shape == target.shape:
             self.names.append(target.variable_name)
             self.arrays.append(source)
         else:
-            target[...] = np.asarray(source)
+            _store_from_here(source, target)
 
 
-def _store(file: File, arrays: list[Anything], targets: list[H5Object]) -> None:
-    common = []
-    for array, target in zip(arrays, targets, strict=True):
-        if array.shape != target.shape:  # Only mode a gets here, on an unlimited dimension.
-            target.resize(tuple(map(max, array.shape, target.shape)))
-        if file.driver == "posix" and not target.dtype.hasobject:
-            common.append((array, target))
-        else:
-            _store_from_here(array, target)
-    if common:
-        with file.share(*(target for _, target in common)) as shared:
-            sources, parts = [x for x, _ in common], [shared[to.name] for _, to in common]
-            import_module("dask.array").store(sources, parts, lock=False)
-
-
-def _store_from_here(array: Anything, target: H5Object) -> None:
+def _store_from_here(array: Anything, target: Anything) -> None:
     places = import_module("dask.array.core").slices_from_chunks(array.chunks)
     blocks = zip(places, array.to_delayed().flat, strict=True)
     while some := list(islice(blocks, _BLOCKS_AT_ONCE)):
         values = import_module("dask").compute(*(block for _, block in some))
         for (place, _), value in zip(some, values, strict=True):
-            target[place] = value.astype(object) if value.dtype.kind in "UT" else value
+            target[place] = value

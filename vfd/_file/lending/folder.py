@@ -18,6 +18,8 @@ from vfd._ranks import fork
 
 # The gate's first byte says whether the loan has ended. The lender locks the other file.
 GATE, LENDER = "gate", "lender"
+# Borrowers may fill the disk. The gate's file keeps room for the lender until it is shut.
+_GATE_BYTES, _RESERVE_BYTES = 16, 256 << 10
 # A borrower is in the gate for one write. Only one that has been stopped takes longer than this.
 _PATIENCE_SECONDS = 5
 
@@ -45,14 +47,14 @@ class Folder:
         self._fd = os.open(lender, os.O_RDWR | os.O_CREAT, 0o666)
         self.is_locked = lock_log(self._fd, lender, file)
         with open(gate, "xb") as new:
-            new.write(bytes(16))  # So that shutting it needs no room on a full disk.
+            new.write(bytes(_GATE_BYTES + _RESERVE_BYTES))
         copy_permissions(file, [lender, gate], also=0o600)
         os.symlink(GATE, os.path.join(self.path, "trial"))  # Claims are symbolic links.
 
-    def remove(self) -> None:
+    def remove(self, *, patient: bool = False) -> None:
         """While a borrower is stuck in the gate, the folder stays to warn the next writer."""
         try:
-            if shut(self.path, patient=False):
+            if shut(self.path, patient=patient):
                 _remove(self.path)
         finally:
             fd, self._fd = self._fd, -1
@@ -114,6 +116,7 @@ def shut(folder: str, *, patient: bool = True) -> bool:
     deadline = time.monotonic() + patient * _PATIENCE_SECONDS
     with suppress(FileNotFoundError), open(os.path.join(folder, GATE), "r+b", 0) as gate:
         gate.write(b"\1")
+        gate.truncate(_GATE_BYTES)
         while not share_lock(gate.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 return False

@@ -40,6 +40,7 @@ class Lender:
         self._storage, self._team = storage, storage.team
         self._folder: Folder | None = None
         self._terms: Terms | None = None
+        self._was_shut = False
         try:
             terms = self._terms = self._team.from_first("lend", lambda: self._begin(eoa))
             with self._team.step("lend: the folder"):
@@ -61,6 +62,9 @@ class Lender:
         assert storage.file is not None
         stage = beside(os.path.realpath(storage.file), "new")
         file = stage if storage.has_stage and os.path.exists(stage) else storage.file
+        if _IS_PLAIN[storage.driver.name] and os.stat(file).st_ino != storage.inode:
+            text = "the file was moved or replaced while it was open, so it cannot be shared"
+            raise OSError(errno.ESTALE, text, storage.intent.path)
         start = -(-max(eoa, storage.handle.size(), 1) // page) * page
         folder = self._folder = Folder(storage.file, file)
         where = storage.intent.path, folder.path, file, _IS_PLAIN[storage.driver.name]
@@ -89,6 +93,7 @@ class Lender:
 
         def collect() -> tuple[int, list[Report], int]:
             find_the_end = claims.end_of_all if shut(terms.folder) else claims.seal
+            self._was_shut = True
             return find_the_end(terms.folder, terms.start), *reports.read_all(terms.folder)
 
         team.barrier("the end of a loan")
@@ -111,5 +116,4 @@ class Lender:
             handles.pop(self._terms.folder, None)
         folder, self._folder = self._folder, None
         if folder is not None:
-            shut(folder.path)
-            folder.remove()
+            folder.remove(patient=not self._was_shut)

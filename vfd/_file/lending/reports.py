@@ -9,6 +9,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, final
 
@@ -41,6 +42,8 @@ class Report:
         """Return a part of the attachment. Raises `DamagedError` if it has no such part."""
         if not 0 <= start <= start + size <= self.size:
             raise DamagedError(errno.EIO, "a report names bytes that it does not have", self._file)
+        if not size:
+            return b""
         with open(self._file, "rb") as file:
             file.seek(self._at + start)
             return file.read(size)
@@ -68,7 +71,12 @@ class Reporter:
 def read_all(folder: str) -> tuple[list[Report], int]:
     """The whole reports, from the oldest on, and how many were damaged."""
     names = [name for name in sorted(os.listdir(folder)) if name.endswith(_SUFFIX)]
-    found = [each for name in names for each in _read(os.path.join(folder, name))]
+    found: list[tuple[int, Report | None]] = []
+    for path in (os.path.join(folder, name) for name in names):
+        found += (some := list(_read(path)))
+        if not any(report and report.size for _, report in some):
+            with suppress(OSError):
+                os.unlink(path)  # On a full disk, the lender needs the room.
     found.sort(key=lambda each: each[0])
     sound = [report for _, report in found if report is not None]
     return sound, len(found) - len(sound)

@@ -36,6 +36,8 @@ class Drafts:
         if not self._stream.chain.encodes:
             self._stream.chain.scratch  # noqa: B018  (If that fails, say so before any write.)
         self._changes: dict[Corner, list[tuple[Moment, Callable[[], Change]]]] = defaultdict(list)
+        # For a chunk that is read: how many of its changes are merged, and the result.
+        self._merged: dict[Corner, tuple[int, Callable[[], list[Change]]]] = {}
         self._store, self._time = store, 0
 
     def corners(self) -> list[Corner]:
@@ -45,12 +47,12 @@ class Drafts:
         for corner, where, taken in cut(selection, self._stream.chunks)[1]:
             patch = Patch(where, np.array(cells[taken], order="C"), written)
             if patch.covers(self._stream.chunks):
-                self._changes[corner].clear()
+                self._forget(corner)
             self._keep(corner, patch, sum(getattr(x, "nbytes", 0) for x in (patch.cells, *where)))
         return True
 
     def add_encoded(self, corner: Corner, encoded: Encoded) -> None:
-        self._changes[corner].clear()
+        self._forget(corner)
         self._keep(corner, encoded, len(encoded.data))
 
     def add_changes(self, chunks: Iterable[tuple[Corner, list[Change]]]) -> None:
@@ -69,15 +71,20 @@ class Drafts:
         return [(moment, load()) for moment, load in self._changes.pop(corner)]
 
     def changes(self, corner: Corner) -> list[Change]:
-        changes = [load() for _, load in self._changes.get(corner, ())]
+        """For reading. What lands is not merged, since other ranks' changes may fall between."""
+        kept = self._changes.get(corner, [])
+        count, merged = self._merged.get(corner, (0, list))
+        changes = [*merged(), *(load() for _, load in kept[count:])]
         patches = [change for change in changes if isinstance(change, Patch)]
-        if len(patches) <= _MOST_CHANGES:
-            return changes
-        merged = self._as_one(patches)
-        # An encoded chunk can only come first.
-        kept = self._changes[corner][-1][0], self._spool.keep(merged, 2 * self._stream.chunk_bytes)
-        self._changes[corner][-len(patches) :] = [kept]
-        return [*changes[: -len(patches)], merged]
+        if len(patches) > _MOST_CHANGES:
+            changes[-len(patches) :] = [self._as_one(patches)]  # An encoded chunk comes first.
+            size = 2 * self._stream.chunk_bytes
+            self._merged[corner] = len(kept), self._spool.keep(list(changes), size)
+        return changes
+
+    def _forget(self, corner: Corner) -> None:
+        self._changes[corner].clear()
+        self._merged.pop(corner, None)
 
     def _as_one(self, patches: Sequence[Patch]) -> Patch:
         cells, written = np.zeros((2, *self._stream.chunks), self.way.stored.cell)

@@ -167,7 +167,7 @@ class ParallelSession(Session):
     def close(self, close_ids: Callable[[], None], ending: Ending) -> None:
         try:
             if not (self.is_opening or self.store.file.inherited):
-                self.store.finish_sharing()
+                call(self, self.store.finish_sharing, self)
                 call(self, self._allocating_late, self.blocks.close, ending)
         except Exception as error:
             super().close(close_ids, Ending.of_with(error))

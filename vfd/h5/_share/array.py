@@ -134,6 +134,9 @@ class SharedArray:
         """The values in the stored type, converted and broadcast as h5py does."""
         stored = self._stored
         array = as_array(value[...] if isinstance(value, h5py.Dataset) else value, stored.dtype)
+        fields = set(stored.dtype.names or ()) if stored.dtype is not None else set()
+        if array is not None and array.dtype.names and fields - set(array.dtype.names):
+            raise TypeError(f"a shared dataset takes all of its fields at once: {sorted(fields)}")
         if array is None or not (stored.is_bytes_of(array.dtype) or stored.converts(array.dtype)):
             scratch = scratch_dataset(stored.id, shape, shape)
             h5py.Dataset(scratch)[...] = value

@@ -34,6 +34,9 @@ from .task import link_list
 
 # Old metadata that lies within so many bytes is rewritten by one call, which a kill cannot tear.
 _ONE_WRITE_BYTES = 4 << 20
+# A path that leads through an external link must make no groups in that other file.
+_ONLY_HERE = h5p.create(h5p.LINK_ACCESS)
+_ONLY_HERE.set_elink_acc_flags(h5f.ACC_RDONLY)
 
 
 class Landing:
@@ -70,23 +73,29 @@ class Landing:
         callbacks.set_eoa(store, end)
         store.eof = max(store.eof, end)
         groups, pieces = self._sorted_out(reports, start, end)
-        with self._landing(start):
-            ways = [self._way(dataset) for dataset in self.datasets]
-            with self._replicated("listing the writers' chunks"):
-                # First of all, since HDF5 would use the space that any other change has freed.
-                moved = [self._list(*pair) for pair in zip(ways, pieces, strict=True)]
-            self._copy([each for some in moved for each in some])
-            for way, some in zip(ways, pieces, strict=True):
-                self._merge(way, some)
-            del ways
-            self._link(groups)
-            if store.eoa == end:
-                self._record_the_end()
+        if groups and any(some.needs_copying for some in pieces):
+            # Copying may meet a full disk or a damaged chunk, which must not cost the groups.
+            self._land(groups, [], start, end)
+            groups, start = [], store.eoa
+        self._land(groups, pieces, start, end)
         if self._problems:
             first, more = self._problems[0], len(self._problems) - 1
             exceptions = f", but for {more} more reports that were left out" if more else ""
-            first.add_note(f"All other work is in the file{exceptions}.")
+            first.add_note(f"All other work was added to the open file{exceptions}.")
             raise first
+
+    def _land(self, groups: list[GroupNote], pieces: list[Pieces], old_end: int, end: int) -> None:
+        with self._landing(old_end):
+            both = [(self._way(x), some) for x, some in zip(self.datasets, pieces, strict=False)]
+            with self._replicated("listing the writers' chunks"):
+                # Before any merging, since HDF5 would use the space which that frees.
+                moved = [each for way, some in both for each in self._list(way, some)]
+            self._copy(moved)
+            while both:
+                self._merge(*both.pop(0))
+            self._link(groups)
+            if self._store.eoa == end:
+                self._record_the_end()
 
     def _sorted_out(
         self, reports: list[vfd.Report], start: int, end: int
@@ -115,8 +124,8 @@ class Landing:
     # Groups
 
     def _link(self, groups: list[GroupNote]) -> None:
-        """A parent comes before its members, and of two with one path the earlier comes first."""
-        groups.sort(key=lambda note: note.path.split(b"/"))
+        """A parent comes before its members. Otherwise they keep the order of their finishing."""
+        groups.sort(key=lambda note: note.path.count(b"/"))
         with self._replicated("linking the writers' groups"):
             linked = [note for note in groups if self._link_one(note)]
         self._give_space([note.path for note in linked if note.lacks_space])
@@ -127,10 +136,10 @@ class Landing:
             group = files.open_at(self._file_id, note.address)
             if not isinstance(group, h5g.GroupID):
                 raise unsound()
-            h5o.link(group, self._file_id, note.path, link_list(note.path.isascii()))
+            h5o.link(group, self._file_id, note.path, link_list(note.path.isascii()), _ONLY_HERE)
         except (OSError, KeyError, RuntimeError, ValueError) as error:
             state.raise_reported()
-            text = f"the group {shown!r} was left out: its path is taken, or was finished twice"
+            text = f"the group {shown!r} was left out: its path was finished twice, or is not free"
             is_taken = not isinstance(error, vfd.DamagedError | RuntimeError)
             self._problems.append(ValueError(f"{text} ({error})") if is_taken else error)
             return False

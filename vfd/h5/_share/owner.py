@@ -57,14 +57,22 @@ def lend(file: H5Object, datasets: Sequence[H5Object | str]) -> Iterator[Shared]
         b"/".join(parts_of(path)): landing.layouts[number]
         for path, number in zip(paths, numbers, strict=True)
     }
-    with ExitStack() as lent:
-        loan = lent.enter_context(
-            store.file.lend(lambda reports: call(session, landing.run, reports))
-        )
+    lent = ExitStack()
+
+    def begin() -> Shared:
+        loan = lent.enter_context(store.file.lend(landing.run))
         lent.callback(setattr, store, "end_share", None)
         lent.callback(close_benches, form)
-        store.end_share = lent.close
-        yield Shared(loan, form, layouts)
+        store.end_share = lambda closer: lent.close() if closer is session else None
+        return Shared(loan, form, layouts)
+
+    # Inside the guard a signal waits, so Ctrl-C cannot come between the reports and their landing.
+    try:
+        yield call(session, begin)
+    except BaseException as error:
+        call(session, lent.__exit__, type(error), error, error.__traceback__)
+        raise
+    call(session, lent.close)
 
 
 def _format_of(session: Session, file_id: FileId) -> Format:

@@ -86,6 +86,10 @@ class Pieces:
         table, order, firsts, stops = self._by_chunk
         return np.asarray((stops - firsts == 1) & (table[order[firsts], KIND] == IN_THE_FILE))
 
+    @property
+    def needs_copying(self) -> bool:
+        return not self._are_listed().all()
+
     def listed(self) -> Iterator[Listed]:
         table, order, firsts, _ = self._by_chunk
         for row in map(np.ndarray.tolist, table[order[firsts[self._are_listed()]]]):

@@ -22,7 +22,7 @@ import vfd
 from .._bridge import callbacks, collector, files, private
 from .._bridge.guard import call
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
-from .._core import classes
+from .._core import classes, objects
 from .._core.group import Group
 from .._core.options import Options
 from .._core.session import Session, open_for_hdf5
@@ -57,7 +57,10 @@ def own_group(
             space.report(note.encoded())
             is_reusable = is_clean
         finally:
-            _idle.append(bench) if is_reusable else bench.close()
+            if is_reusable:
+                _idle.append(bench)
+            else:
+                bench.close()
 
 
 _idle: list[_Bench] = []
@@ -85,7 +88,7 @@ class _Bench:
 
     def __init__(self, form: Format) -> None:
         self.form, self._store = form, BorrowedStore(form.path, form.user_block)
-        self.session = Session(self._store, Options(form.path, "r+"), _CLASSES)
+        self.session = _Session(self._store, Options(form.path, "r+"), _CLASSES)
         self._store.file.at_exit(lambda error: self.close())
         self._parts: list[bytes] = []
 
@@ -100,6 +103,7 @@ class _Bench:
         if parts[:-1] != self._parts[:-1] and len(self._parts) > 1:
             self._file.unlink(self._parts[0])
         self._parts, self._path = parts, b"/" + b"/".join(parts)
+        self.session.own_path = self._path
         tracks = h5py.get_config().track_order if track_order is None else track_order
         group = h5g.create(self._file, self._path, link_list(True), _creation_list(tracks))
         self._address = files.address_of(group)
@@ -180,7 +184,31 @@ def _creation_list(track_order: bool) -> PropertyList:
     return created
 
 
-class _File(Group, h5py.File):
+class _Session(Session):
+    own_path = b""  # That of the writer's group.
+
+
+class _Group(Group):
+    vfd_session: _Session
+
+    @property
+    def ref(self) -> Anything:
+        name, own = files.name_of(private.id_of(self)), self.vfd_session.own_path
+        if name and own.startswith(name.rstrip(b"/") + b"/"):
+            raise io.UnsupportedOperation("a writer cannot refer to a group above its own")
+        return super().ref
+
+
+class _DimensionProxy(objects.DimensionProxy):
+    def attach_scale(self, dset: H5Object) -> None:
+        if not self.vfd_session.owns(private.id_of(dset)):  # HDF5 would damage that scale.
+            raise io.UnsupportedOperation(
+                "a writer can attach only a scale of its own group; attach others after the share"
+            )
+        super().attach_scale(dset)
+
+
+class _File(_Group, h5py.File):
     """What a writer's objects give as their `file`."""
 
     @property
@@ -194,4 +222,8 @@ class _File(Group, h5py.File):
         raise io.UnsupportedOperation("a shared file is closed by its owner")
 
 
-_CLASSES = classes.CLASSES | {h5py.File: private.stand_in(_File, h5py.File)}
+_CLASSES = classes.CLASSES | {
+    h5py.File: private.stand_in(_File, h5py.File),
+    h5py.Group: private.stand_in(_Group, h5py.Group),
+    private.DimensionProxy: _DimensionProxy,
+}

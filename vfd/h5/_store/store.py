@@ -86,7 +86,7 @@ class Store:
         )
         self.ways = Counter[str]()  # How often values have taken each way, for tests and profiles.
         self.after_close: list[Callable[[], object]] = []
-        self.end_share: Callable[[], None] | None = None  # While independent writers have it.
+        self.end_share: Callable[[object], None] | None = None  # While it is shared.
         self.meetings: Meetings | None = None
         self._open_blocks = self.blocks_begun = 0
         self.was_shared = False  # Whether more than one opening has used it.
@@ -386,7 +386,7 @@ class Store:
         """Have HDF5 close its objects and the file."""
         try:
             try:
-                self.finish_sharing()
+                self.finish_sharing(state.caller)
             finally:
                 close_ids()
         finally:
@@ -394,10 +394,10 @@ class Store:
             if self._users > 1 and file.mode != "r" and (file.staged or file.journal):
                 self._take_from_hdf5()
 
-    def finish_sharing(self) -> None:
-        """A file that is closed inside a share keeps what the writers have finished."""
+    def finish_sharing(self, session: object) -> None:
+        """If the session that began a share closes inside it, the finished work is kept."""
         if self.end_share and not self.file.inherited:
-            self.end_share()
+            self.end_share(session)
 
     def _take_from_hdf5(self) -> None:
         files.close_everything(self)  # Another identifier must not get to decide the ending.
