@@ -27,6 +27,7 @@ class Blosc(vfd.Codec):
         _, _, self.itemsize, _, *given = parameters
         self.level, self.shuffle, compressor = *given, *DEFAULTS[len(given) :]
         self.compressor = COMPRESSORS.get(compressor, "")
+        self.encodes = self.level > 0  # HDF5 then skips the filter, and stores no header.
         self._library = numcodecs("blosc")
         known = self.compressor in self._library.list_compressors()
         if not (known and 1 <= self.itemsize <= 255 and self.level <= 9 and self.shuffle <= 2):
