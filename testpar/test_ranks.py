@@ -372,3 +372,15 @@ def test_sys_exit_in_a_collective_block_ends_all_ranks(comm):
     with pytest.raises(SystemExit, match="bad input"), vfd.in_rank_order(comm):
         if comm.rank == 0:
             raise SystemExit("bad input")
+
+
+@pytest.mark.mpi(2)
+def test_a_rank_that_fails_meets_one_that_gives_many_values(comm):
+    with vfd.together(comm) as team:
+        assert team.largest("many", *range(comm.rank, 20 + comm.rank)) == list(range(1, 21))
+        with pytest.raises((KeyError, vfd.MismatchError)):
+            if comm.rank:
+                with team.step("many"):
+                    raise KeyError
+            else:
+                team.largest("many", *range(20))

@@ -13,6 +13,7 @@ from . import (
     steps_handles,
     steps_loops,
     steps_second,
+    steps_share,
     steps_structure,
 )
 from .invariants import assert_invariants
@@ -57,6 +58,7 @@ MEETINGS = {
     steps_second.lead_across: 1,
     steps_handles.handles: 2,
     steps_handles.stored_chunks: 1,
+    steps_share.share: 2,
     steps_loops.row_loops: 2,
     steps_loops.threads: 1,
     steps_loops.tiny_datasets: 1,

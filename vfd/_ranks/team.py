@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from vfd._errors import MismatchError, RankError
 from vfd._ranks import exit as _exit
-from vfd._ranks.ballot import Ballot, Tally
+from vfd._ranks.ballot import MOST_VALUES, Ballot, Tally
 from vfd._ranks.errors import portable, restored
 from vfd._ranks.mpi import load_mpi, poll
 
@@ -103,8 +103,10 @@ class Team:
         self._history, self._otherwise = history, otherwise
 
     def largest(self, name: str, *values: int) -> list[int]:
-        """Return the largest of each of up to seven 64-bit integers, over all ranks."""
-        return self._agree(name, values)
+        """Return the largest of each of these 64-bit integers, over all ranks."""
+        if len(values) <= MOST_VALUES:
+            return self._agree(name, values)
+        return self._agree(name, values[:MOST_VALUES]) + self.largest(name, *values[MOST_VALUES:])
 
     def same(self, name: str, value: object) -> None:
         """Raise `MismatchError` on all ranks unless `value` has the same repr on all."""
