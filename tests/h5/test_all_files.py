@@ -1,6 +1,7 @@
 """Serial h5py programs under `--all-files` and `--journal`, and `vfd run` itself."""
 
 import fcntl
+import gc
 import io
 import os
 import pickle
@@ -159,15 +160,14 @@ PROGRAMS = {
     "a URL": lambda: h5py.File("memory://f.h5"),
     **{
         f"{first} then {second}": twice(first, second)
-        for first, second in [("w", "r"), ("a", "r+"), ("w", "w"), ("a", "x")]
+        for first, second in [("w", "r"), ("a", "r+"), ("w", "w"), ("r", "r"), ("a", "x")]
     },
     **{x.__name__: x for x in (closing_the_first_of_two, a_missing_source, a_temporary)},
     **{x.__name__: x for x in (removed_while_open, a_subclass, at_the_low_level)},
     "beside a writer": beside_a_lock(fcntl.LOCK_EX, "r+"),
 }
-# With a journal, each reader follows it by itself, and keeps nobody out.
+# With a journal, a reader keeps nobody out, and nobody keeps it out.
 WITH_LOCKS = {
-    "r then r": twice("r", "r"),
     "r then a": twice("r", "a"),
     "other locking": twice("r", "r", locking=False),
     "locked out": beside_a_lock(fcntl.LOCK_EX, "r"),
@@ -276,6 +276,35 @@ def test_only_a_failure_rolls_a_with_block_back(error, kept):
     assert committed() == {"x": [kept]} and names(".") == ["f.h5"]
 
 
+def test_a_dropped_file_is_closed_at_once():
+    def job():
+        file = h5py.File("f.h5", "a")
+        file["x"] = [1]
+
+    gc.disable()
+    try:
+        with installed(all_files=True):
+            job()
+        assert watching.has_no_writer("f.h5")
+    finally:
+        gc.enable()
+
+
+@each("flags", [{}, {"journal": True}], ids=["no flag", "journal"])
+def test_a_second_reader_shows_the_commit_of_the_first(flags):
+    make()
+    with (
+        installed(**flags),
+        vfd.h5.File("f.h5", "a", journal=True) as writer,
+        h5py.File("f.h5") as first,
+    ):
+        writer["x"][0] = 2
+        writer.flush()
+        with h5py.File("f.h5") as second:
+            assert second["x"][0] == 1
+            assert second.refresh() and (first["x"][0], second["x"][0]) == (1, 2)
+
+
 class TestAWatchedWriter:
     @staticmethod
     def step(value):
@@ -303,6 +332,8 @@ class TestAWatchedWriter:
         for value in range(2, 80):
             self.step(value)
         assert committed() == {"x": [79]}
+        with h5py.File("f.h5") as later:
+            assert later["x"][0] == 79
         dataset = reader["x"]
         assert dataset[0] == 1
         dataset.refresh()
@@ -342,7 +373,9 @@ class TestTheSelfCheck:
     def test_names_a_change_without_effect_and_takes_all_back(self, name):
         def broken(change):
             is_it = changes.label(change) == name
-            return change._replace(make=lambda stock: stock or print) if is_it else change
+            return (
+                change._replace(make=lambda stock: stock or (lambda *_: None)) if is_it else change
+            )
 
         table = patch.object(changes, "CHANGES", tuple(map(broken, changes.CHANGES)))
         with table, pytest.raises(ImportError, match=name):

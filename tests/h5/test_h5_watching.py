@@ -288,6 +288,13 @@ class TestWritesThroughALink:
         del held
         assert self.stored() == [2, last]
 
+    @each("name", ["virtual", "external"])
+    def test_a_file_that_was_only_read_is_let_go(self, name):
+        with self.top(journal=True) as top:
+            assert top[name][0] == 1
+            top.flush()
+            h5py.File("source.h5", "r+").close()
+
     @each("end, expected", [(File.abort, [1, 1]), (File.commit, [2, 2])])
     def test_end_as_the_staged_writer_does(self, end, expected):
         top = self.top(staged=True)

@@ -160,7 +160,10 @@ class File(Group, h5py.File):
         it is HDF5's own SWMR, which needs an ordinary file in one process.
         """
         in_hdf5 = private.id_of(self).get_intent() & (h5f.ACC_SWMR_READ | h5f.ACC_SWMR_WRITE)
-        return bool(in_hdf5 or self.vfd_session.options.swmr or self._vfd_store.commits_datasets)
+        session, store = self.vfd_session, self._vfd_store
+        return bool(
+            in_hdf5 or store.commits_datasets or (session.options.swmr and store is session.store)
+        )
 
     @swmr_mode.setter
     def swmr_mode(self, value: bool) -> None:
@@ -261,7 +264,7 @@ class File(Group, h5py.File):
         self._vfd_close(Ending())
         path = options.path if options.is_a_file_object else store.absolute_path
         options = replace(options, path=path, journal=store.file.journal, version=None, pins={})
-        open_file(self, session.base, options)
+        open_file(self, session.base, replace(options, wants_the_newest=True))
 
     # Closing
 

@@ -149,9 +149,9 @@ def _open_already(options: Options) -> Store | None:
         # once opening the file has shown that the version is still there.
         journal = journal or "://" not in path
         return sharing.find_reader(path, driver, options.version, journal=journal)
-    if journal and not options.as_stock:
-        return None
-    return sharing.find(path, driver, writing=options.mode != "r")
+    if options.as_stock and not options.wants_the_newest:
+        return sharing.find_as_stock(path, driver, writing=options.mode != "r")
+    return None if journal else sharing.find(path, driver, writing=options.mode != "r")
 
 
 def _may_be_shared(options: Options) -> bool:

@@ -1,7 +1,10 @@
 """The little of HDF5's format on disk that we have to know."""
 
+import os
 import re
 import struct
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +34,22 @@ class Superblock(NamedTuple):
 
 
 def read_superblock(file: vfd.File) -> Superblock:
+    return _superblock(file.read, file.eoa)
+
+
+def superblock_at(path: str) -> Superblock:
+    """That of an ordinary file, as it is stored. A writer may be changing it."""
+    with suppress(OSError, IndexError), open(path, "rb", buffering=0) as file:
+        fd = file.fileno()
+        return _superblock(lambda addr, size: os.pread(fd, size, addr), os.fstat(fd).st_size)
+    return Superblock()
+
+
+def _superblock(read: Callable[[int, int], bytes], size: int) -> Superblock:
     """The superblock is at 0, or after a user block of 512 bytes times a power of two."""
     start = 0
-    while start + 48 <= file.eoa:
-        block = file.read(start, min(4096, file.eoa - start))
+    while start + 48 <= size:
+        block = read(start, min(4096, size - start))
         if block.startswith(_SIGNATURE):
             version = block[8]
             if version >= 2:
@@ -43,8 +58,8 @@ def read_superblock(file: vfd.File) -> Superblock:
             width = block[13]
             at = 24 + 4 * version + 3 * width
             info = start + int.from_bytes(block[at : at + width], "little")
-            exists = block[at : at + width] != b"\xff" * width and info + 16 <= file.eoa
-            return Superblock(old_driver_block=file.read(info + 8, 8) if exists else None)
+            exists = block[at : at + width] != b"\xff" * width and info + 16 <= size
+            return Superblock(old_driver_block=read(info + 8, 8) if exists else None)
         start = max(512, 2 * start)
     return Superblock()
 

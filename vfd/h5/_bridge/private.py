@@ -59,6 +59,10 @@ class BindsLate:
 
     _id: Any = _LateId()
 
+    if not hasattr(h5py.Dataset, "_dcpl"):  # Older h5py reads these as it opens a dataset.
+        _dcpl = cached_property(lambda self: self._id.get_create_plist())
+        _filters = cached_property(lambda self: dataset_module.filters.get_filters(self._dcpl))
+
     def vfd_unbind(self) -> None:
         """Drop the identifier, and all that was learnt through it."""
         known = vars(self)

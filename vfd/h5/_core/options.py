@@ -51,6 +51,7 @@ class Options:
     pins: Pins = field(default_factory=dict)
     # Whether the program called `h5py.File` with no communicator, and expects what that does.
     as_stock: bool = False
+    wants_the_newest: bool = False  # For a refresh, which must join no other reader.
     swmr: bool = False  # What a reader has asked for.
     # A reader beside a SWMR writer is HDF5's own, on its own driver.
     is_left_to_hdf5: bool = False
@@ -123,6 +124,9 @@ class Options:
             return vfd.get_driver("memory", backing_store=not self.is_temporary)
         if name == "ros3" and name not in vfd.available_drivers():
             raise vfd.OptionError("in place of ros3, give the URL and no driver: fsspec reads it")
+        if name == "direct":  # The framework finds the alignment, and has its own buffer.
+            for hint in ("alignment", "block_size", "cbuf_size"):
+                keywords.pop(hint, None)
         if name in ("sec2", "stdio") and name not in vfd.available_drivers():
             return vfd.get_driver("posix")
         return (

@@ -54,7 +54,7 @@ def _raises(call: Callable[[], object]) -> bool:
 
 def _for_mpio() -> PropertyList:
     """The trial must not start MPI."""
-    access_list: PropertyList = private.files_module.make_fapl(None)
+    access_list: PropertyList = h5p.create(h5p.FILE_ACCESS)
     access_list.set_fapl_mpio(comm=SimpleNamespace(name="MPI_COMM_SELF"), info=None)
     return access_list
 

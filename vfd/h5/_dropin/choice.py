@@ -14,13 +14,15 @@ from h5py import h5f
 
 import vfd
 
-from .._bridge.format import Superblock, read_superblock
+from .._bridge.format import Superblock, superblock_at
 from .._bridge.guard import phil, state
 from .._bridge.types import Anything
 from .._core.file_object import is_file_object
 from .._core.options import Options
 from .._file import File
 from .._store import sharing, watching
+from .._store.serial import StockStore
+from .._store.store import Store
 from .drivers import serial_driver_for
 from .dropped import warn_if_dropped
 from .serial import SerialFile, SerialOptions
@@ -67,23 +69,20 @@ def choose(call: Call) -> Stock | Ours:
     if "://" in (path := os.fsdecode(path)) or "\0" in path:
         return Stock("its name looks like a URL")
     warn_if_dropped(path)
-    if settings.takes_serial_files and sharing.is_open(path):
-        return _ours(call, path, is_ordinary=True)  # HDF5 must see that it is one file.
-    found = _look_at(path)
-    if found.is_special:
-        return _ours(call, path, found.is_ordinary)
+    if sharing.is_open(path, Store if settings.takes_serial_files else StockStore):
+        return _ours(call, path)  # HDF5 must see that it is one file.
     if not settings.takes_serial_files:
-        return Stock()
-    if why := _beyond_vfd(call, path, found.superblock):
-        _given_to_stock.add(os.path.realpath(path))
-        return Stock(why)
-    return _ours(call, path, is_ordinary=True)
+        return _ours(call, path) if _is_special(path) else Stock()
+    if (why := _beyond_vfd(call, path)) is None or _is_special(path):
+        return _ours(call, path)
+    _given_to_stock.add(os.path.realpath(path))
+    return Stock(why)
 
 
-def _beyond_vfd(call: Call, path: str, superblock: Superblock) -> str | None:
+def _beyond_vfd(call: Call, path: str) -> str | None:
     """For an ordinary file. What is bound to fail is left to h5py too, for its own error."""
-    mode, exists = call.mode, os.path.lexists(path)
-    folder = os.path.dirname(os.path.realpath(path))
+    mode, exists = call.mode, os.path.exists(path)
+    folder = os.path.dirname(os.path.realpath(path) if os.path.islink(path) else path) or os.curdir
     may_create = os.access(folder, os.W_OK | os.X_OK, effective_ids=True)
     if exists:
         needs = os.R_OK if mode == "r" else os.R_OK | os.W_OK
@@ -94,9 +93,10 @@ def _beyond_vfd(call: Call, path: str, superblock: Superblock) -> str | None:
         return "it does not exist"
     if _is_open_in_stock_h5py(path):
         return "stock h5py has it open already"
-    if superblock.has_writer and mode != "w":
+    superblock = superblock_at(path) if exists and mode != "w" else Superblock()
+    if superblock.has_writer:
         return "another writer has marked it"
-    if superblock.old_driver_block and mode != "w":
+    if superblock.old_driver_block:
         return "another of HDF5's drivers wrote it"
     if settings.journal:
         return None if mode == "r" or may_create else "its folder is read-only"
@@ -105,32 +105,22 @@ def _beyond_vfd(call: Call, path: str, superblock: Superblock) -> str | None:
     return None
 
 
-def _ours(call: Call, path: str, is_ordinary: bool) -> Ours:
-    chosen = serial_driver_for(settings.driver if settings.all_files else None, path, call.mode)
-    options = SerialOptions(
-        path, call.mode, chosen, journal=settings.journal, keywords=dict(call.keywords)
-    )
-    options.as_stock = True
-    return Ours(SerialFile if is_ordinary and settings.takes_serial_files else File, options)
+def _ours(call: Call, path: str) -> Ours:
+    driver = serial_driver_for(settings.driver if settings.all_files else None, path, call.mode)
+    options = SerialOptions(path, call.mode, driver, journal=settings.journal, as_stock=True)
+    options.keywords = dict(call.keywords)
+    return Ours(SerialFile if settings.takes_serial_files else File, options)
 
 
-class _Found(NamedTuple):
-    is_special: bool = False  # Stock h5py cannot read it: it has a journal, or a driver's format.
-    is_ordinary: bool = True
-    superblock: Superblock = Superblock()
-
-
-def _look_at(path: str) -> _Found:
-    if not os.path.isfile(path) and os.path.exists(path) and not os.path.isdir(path):
-        return _Found()  # To open a pipe or a device may wait, or change it.
+def _is_special(path: str) -> bool:
+    """Whether a file has a journal, or belongs to a driver, so that stock h5py cannot read it."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        return False  # To open a pipe or a device may wait, or change it.
     try:
         with vfd.open(path) as file:
-            is_ordinary = file.driver.name == "posix"
-            if file.journal or not is_ordinary:
-                return _Found(True, is_ordinary)
-            return _Found(superblock=read_superblock(file))
+            return file.driver.name != "posix" or bool(file.journal)
     except OSError as error:
-        return _Found(isinstance(error, vfd.DamagedError) or error.errno == errno.ESTALE)
+        return isinstance(error, vfd.DamagedError) or error.errno == errno.ESTALE
 
 
 def note_open_files() -> None:
@@ -145,7 +135,7 @@ def _open_in_hdf5() -> set[str]:
 
 
 def _is_open_in_stock_h5py(path: str) -> bool:
-    if (path := os.path.realpath(path)) not in _given_to_stock:
+    if not _given_to_stock or (path := os.path.realpath(path)) not in _given_to_stock:
         return False
     _given_to_stock.intersection_update(_open_in_hdf5())
     return path in _given_to_stock

@@ -27,13 +27,13 @@ def opening_ours(stock: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(stock)
     def __init__(self: H5Object, /, *arguments: Anything, **keywords: Anything) -> None:
-        if len(arguments) == 1 and not keywords and private.is_an_id(arguments[0]):
-            return stock(self, *arguments)  # h5py does this for each `dataset.file`.
+        if arguments[2:] == ("vfd",) or (arguments and private.is_an_id(arguments[0])):
+            return stock(self, *arguments, **keywords)  # Our own call, or h5py's `dataset.file`.
         given = signature.bind(self, *arguments, **keywords).arguments
         given |= given.pop("kwds", {})
         path, mode, driver = given.pop("name"), given.pop("mode", "r"), given.pop("driver", None)
         del given["self"]
-        if driver == "vfd" or private.is_an_id(path):
+        if private.is_an_id(path):
             return stock(self, *arguments, **keywords)
         environment.catch_up()
         if driver == "mpio":

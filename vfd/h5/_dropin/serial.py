@@ -27,7 +27,8 @@ class SerialFile(File):
 
     @property
     def driver(self) -> str:
-        return "sec2"
+        name = super().driver
+        return "sec2" if name == "posix" else name
 
 
 class SerialOptions(Options):

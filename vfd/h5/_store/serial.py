@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import vfd
@@ -57,6 +58,7 @@ class SwmrSourceStore(SerialStore):
 class StockStore(SerialStore):
     """For a file that the program has opened with `h5py.File`."""
 
+    may_be_joined = True
     _fd: int | None = None
 
     def begin_reading(self, *, locking: bool) -> None:
@@ -82,14 +84,11 @@ class StockStore(SerialStore):
     def _close(self, ending: Ending) -> None:
         file = self.file
         commits = file.mode != "r" and file.journal and not file.closed and self.failure is None
-        try:
+        with _unless_removed():
             if commits and ending == Ending() and watching.is_watched(self.absolute_path):
                 self._commit_and_linger()
             else:
                 super()._close(ending)
-        except vfd.DamagedError as damage:
-            if damage.errno != errno.ENOENT:  # A scratch file is often removed while it is open.
-                raise
 
     def _commit_and_linger(self) -> None:
         try:
@@ -108,6 +107,12 @@ class LinkedStore(SerialStore):
 
     is_kept, may_be_kept, was_opened_by_name = False, True, False
 
+    def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
+        """HDF5 writes the superblock even of a file that it has only read."""
+        may_be_the_same = kind is MemType.SUPER and addr + len(memory) <= self.eof
+        if not (may_be_the_same and self.file.read(addr, len(memory)) == memory.tobytes()):
+            super().write(kind, addr, memory)
+
     def attempt(self, change: Callable[..., object], *arguments: object) -> None:
         if self.may_be_kept and not self.is_kept:
             self.is_kept = True
@@ -121,4 +126,15 @@ class LinkedStore(SerialStore):
 
     def _close(self, ending: Ending) -> None:
         """The program never closes such a file, so it is not warned for having dropped it."""
-        super()._close(Ending() if ending is DROPPED and not self.may_be_kept else ending)
+        with _unless_removed():
+            super()._close(Ending() if ending is DROPPED and not self.may_be_kept else ending)
+
+
+@contextmanager
+def _unless_removed() -> Iterator[None]:
+    """A scratch file is often removed while it is open."""
+    try:
+        yield
+    except vfd.DamagedError as damage:
+        if damage.errno != errno.ENOENT:
+            raise

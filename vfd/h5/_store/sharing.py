@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import vfd
 
+from .serial import StockStore
 from .store import Store, innermost
 
 # For each store, what identifies its file. That is None if the store is not to be shared.
@@ -42,8 +43,24 @@ def _stores_of(path: str, driver: vfd.Driver | None) -> list[Store]:
     return [store for store in found if store not in _closed_flags or not _closed_flags[store][0]]
 
 
-def is_open(path: str) -> bool:
-    return bool(_stores_of(path, None))
+def is_open(path: str, kind: type[Store]) -> bool:
+    return any(isinstance(store, kind) for store in _stores_of(path, None))
+
+
+def find_as_stock(path: str, driver: vfd.Driver | None, *, writing: bool) -> Store | None:
+    """To stock h5py a file that is open twice is one, and programs mix what the two openings show.
+
+    So a reader joins one that follows a journal, unless this process has written the file since.
+    """
+    if store := find(path, driver, writing=writing):
+        return store
+    for store in reversed(_stores_of(path, driver)):
+        if isinstance(store, StockStore) and store.file.journal:
+            store.may_be_joined &= not writing
+            with suppress(vfd.DamagedError):  # It has lost its commit.
+                if store.may_be_joined and store.file.read(0, 1):
+                    return _shared(store)
+    return None
 
 
 def find(path: str, driver: vfd.Driver | None, *, writing: bool) -> Store | None:
