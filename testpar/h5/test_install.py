@@ -115,7 +115,8 @@ def test_access_lists_keep_what_they_were_given(tmp_path):
             with h5py._hl.dataset.CollectiveContext(dataset):
                 dataset[rank] = 1
             assert dataset[:].sum() == 2
-        assert h5py._hl.files.make_fapl("mpio", comm=comm).get_driver() == h5fd.MPIO
+        if h5py.version.version_tuple >= (3, 16):  # It used to need all of its arguments.
+            assert h5py._hl.files.make_fapl("mpio", comm=comm).get_driver() == h5fd.MPIO
         with h5py.File(f"own{rank}.h5", "w") as plain:
             assert type(plain) is h5py.File
     """
