@@ -1,6 +1,7 @@
 """Reading beside a writer: `refresh`, and SWMR with a journal and without."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -213,6 +214,23 @@ class TestHdf5sOwnSwmr:
             with h5py.File("state.h5", swmr=True) as file:
                 for dataset in file.values():
                     assert dataset[:].tolist() == [*range(1, len(dataset) + 1)]
+
+    def test_a_forked_reader_follows_its_parent(self):
+        with File("f.h5", "w", libver="latest") as writer:
+            dataset, (ours, theirs) = growing(writer), multiprocessing.Pipe()
+            writer.swmr_mode = True
+
+            def watch():
+                seen = File("f.h5", swmr=True)["d"]
+                theirs.send(theirs.recv() and (seen.refresh() or seen[:].tolist()))
+
+            child = multiprocessing.get_context("fork").Process(target=watch)
+            child.start()
+            grow(dataset, 4)
+            dataset.flush()
+            ours.send(True)
+            assert ours.poll(30) and ours.recv() == [4]
+            child.join()
 
     def test_a_link_leads_to_a_stock_writer(self, stock):
         stock("f = h5py.File('f.h5', 'w', libver='latest')")

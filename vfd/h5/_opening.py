@@ -100,6 +100,8 @@ def _try_opening(
 ) -> None:
     mode, writing = options.mode, options.mode != "r"
     found = _open_already(options)
+    if found is not None and found.file.inherited and options.swmr:
+        found = None  # A child's copy of a writer never sees what the parent adds.
     if isinstance(found, LinkedStore):
         if mode in ("w", "x", "w-"):
             raise OSError(errno.EBUSY, "an open file has changed it through a link", options.path)
