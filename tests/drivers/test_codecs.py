@@ -67,7 +67,8 @@ def assert_as_hdf5(data, dtype, options):
         "y", dataset.shape, dtype, chunks=dataset.shape, **options
     )
     fresh.id.write_direct_chunk((0,), ours)
-    assert codec.encodes and fresh[...].tobytes() == data
+    is_left_to_hdf5 = codec.number == 32001 and not codec.level  # Which stores it unfiltered.
+    assert codec.encodes != is_left_to_hdf5 and fresh[...].tobytes() == data
     return ours, theirs
 
 
