@@ -424,3 +424,14 @@ def test_a_damaged_chunk_does_not_cost_the_groups(path):
             shared["d"][0] = 1
     with h5py.File(path) as file:
         assert file["g/x"][()] == 1
+
+
+def test_a_share_with_no_claims_after_hdf5_has_given_addresses_back(path):
+    with vfd.h5.File(path, "w", meta_block_size=1 << 16) as file:
+        with file.share() as shared:
+            add(shared, "g")
+        for _ in range(2):
+            with file.share():
+                pass
+        file.flush()
+        assert "g/x" in stock_contents(path)

@@ -63,6 +63,7 @@ class Landing:
         self._store.require_sound()
         holdings_of(self._store).settle(forgetting=True)
         self._write_all(self._store.eoa)
+        self._store.file.set_eoa(self._store.eoa)  # HDF5 may have given addresses back.
 
     def run(self, reports: list[vfd.Report]) -> None:
         store, start, end = self._store, self._store.eoa, self._store.file.eoa
