@@ -11,6 +11,7 @@ import tempfile
 import textwrap
 import threading
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
@@ -305,6 +306,19 @@ def test_a_second_reader_shows_the_commit_of_the_first(flags):
             assert second.refresh() and (first["x"][0], second["x"][0]) == (1, 2)
 
 
+def test_swmr_by_identifiers_with_a_journal():
+    with installed(journal=True), vfd.h5.File("f.h5", "w", journal=True) as writer:
+        dataset = writer.create_dataset("x", data=[0])
+        writer.swmr_mode = True
+        with h5py.File("f.h5", swmr=True) as reader:
+            seen = reader["x"]
+            for value in 1, 2:
+                dataset[0] = value
+                dataset.id.flush()
+                seen.id.refresh()
+                assert seen[0] == value
+
+
 class TestAWatchedWriter:
     @staticmethod
     def step(value):
@@ -452,6 +466,14 @@ def test_the_exit_status_decides(code, status, step):
     result = vfd_run(code, "--journal")
     assert (result.status, step_in("f.h5")) == (status, step), result.output
     assert status or not result.output
+
+
+@pytest.mark.slow
+def test_mpi_is_not_claimed_to_a_serial_program_that_could_not_load_it(monkeypatch):
+    if not find_spec("mpi4py._mpiabi") or "conda" in sys.version:
+        pytest.skip("this mpi4py is bound to one library")
+    monkeypatch.setenv("MPI4PY_LIBMPI", "/no/such/library")
+    succeeds(vfd_run("assert not h5py.get_config().mpi; half_a_step('f.h5')", "--all-files"))
 
 
 @pytest.mark.slow

@@ -72,6 +72,8 @@ def _after_python(parser: argparse.ArgumentParser, words: list[str]) -> tuple[li
         return _after_python(parser, words[1:])
     if words and words[0].startswith("-m"):
         return [*filter(None, [words[0][2:]]), *words[1:]], True
+    if words[:1] in (["-c"], ["-"]):
+        parser.error("put the code in a script, and name that")
     if words and words[0].startswith("-"):
         parser.error(f"give Python's own options first: python {words[0]} -m vfd run ...")
     return words, False

@@ -9,5 +9,5 @@ from typing import Any
 
 import h5py
 
-HIGH_LEVEL: str = h5py.Group.__init__.__module__.removesuffix(".group")
+HIGH_LEVEL: str = h5py.Group.__module__.removesuffix(".group")
 phil: Any = sys.modules[f"{HIGH_LEVEL}.base"].phil

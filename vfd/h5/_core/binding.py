@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from h5py import h5f, h5i, h5o
 
-from .._bridge import private
+from .._bridge import files, private
 from .._bridge.types import FileId, H5Object, ObjectId
 
 
@@ -69,3 +69,4 @@ class Live:
             if thing is not file:
                 thing.vfd_file, thing.vfd_session = file, file.vfd_session
                 thing.vfd_unbind()
+                files.close_id(thing.vfd_place.closed)  # One in a linked file is still open.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import h5py
 
@@ -18,6 +19,14 @@ C = TypeVar("C", bound=type)
 
 _SPECIAL = ("__getitem__", "__setitem__", "__delitem__", "__contains__", "__len__", "__array__")
 _PROPERTIES = ("dims", "parent", "name", "ref", "is_scale", "label")
+
+
+# The objects whose identifiers the program has taken, by HDF5's number for each.
+_lenders = WeakValueDictionary[int, H5Object]()
+
+
+def lender_of(identifier: ObjectId) -> H5Object:
+    return _lenders.get(identifier.id)
 
 
 def guarding(theirs: type, *, but: tuple[str, ...] = ()) -> Callable[[C], C]:
@@ -71,8 +80,12 @@ class InAFile(Refreshable, metaclass=private.StandsIn):
                 return identifier
             if identifier.valid:  # Any identifier leads to its file, and so to every dataset.
                 call(self.vfd_session, self.vfd_session.expose, identifier)
-            self._is_exposed = True
+            self._is_exposed, _lenders[identifier.id] = True, self
             return identifier
+
+    def vfd_unbind(self) -> None:
+        self._is_exposed = False
+        super().vfd_unbind()
 
     def __bool__(self) -> bool:
         try:

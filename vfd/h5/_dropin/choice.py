@@ -31,8 +31,6 @@ from .settings import settings
 T = TypeVar("T")
 
 _MODES = ("r", "r+", "w", "w-", "x", "a")
-# For so long a journalled writer may hold its lock and have no journal, as it begins or ends.
-_READERS_PATIENCE_SECONDS = 0.25
 
 # The ordinary files that stock h5py was given, and may still have open.
 _given_to_stock: set[object] = set()
@@ -147,7 +145,7 @@ def is_decided() -> bool:
 
 
 def open_as_chosen(call: Call, ours: Callable[[Ours], T], stock: Callable[[], T]) -> T:
-    deadline = time.monotonic() + _READERS_PATIENCE_SECONDS * (call.mode == "r")
+    deadline = time.monotonic() + watching.MOMENT_SECONDS * (call.mode == "r")
     while True:
         try:
             with phil:

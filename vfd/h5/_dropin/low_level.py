@@ -11,6 +11,7 @@ from h5py import h5d, h5f, h5fd, h5i, h5o, h5p
 from .._bridge import files
 from .._bridge.guard import call, phil, state
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
+from .._core.objects import lender_of
 from .._core.session import session_of
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
@@ -52,6 +53,22 @@ def flusher(stock: Callable[..., None]) -> Callable[..., None]:
     return flush
 
 
+def as_the_dataset_does(stock: Callable[..., None]) -> Callable[..., None]:
+    """SWMR programs say `dataset.id.refresh()` too, which knows nothing of a journal."""
+
+    @wraps(stock)
+    def method(self: ObjectId) -> None:
+        with phil:
+            dataset = None if state.depth else lender_of(self)
+            file = None if dataset is None else dataset.vfd_session.store.file
+            if file is not None and file.journal and file.team.comm is None:
+                getattr(dataset, stock.__name__)()
+            else:
+                stock(self)
+
+    return method
+
+
 def _open_at_low_level(
     name: bytes, flags: int, mode: str, fapl: Anything, start: Callable[[PropertyList], FileId]
 ) -> FileId:
@@ -81,7 +98,7 @@ def _as_a_call(name: bytes, flags: int, mode: str, fapl: Anything) -> Call:
         return Call(name, mode, "SWMR", {})
     if fapl is not None and driver == h5fd.SEC2:
         keywords = {"locking": bool(fapl.get_file_locking()[0])}
-        if mode in ("r", "r+") or not settings.journal:
+        if not settings.journal:
             keywords["page_buf_size"] = fapl.get_page_buffer_size()[0]
     return Call(name, mode, None if driver == h5fd.SEC2 else "other", keywords)
 

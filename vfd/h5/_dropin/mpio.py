@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import h5py
@@ -21,6 +22,19 @@ from .._file import File
 from .drivers import driver_for
 from .dropped import close_dropped
 from .settings import settings
+
+
+def is_available() -> bool:
+    """A library that is told of MPI imports it, which must not break a serial program."""
+    return not settings.takes_serial_files or _has_an_mpi_library()
+
+
+@cache
+def _has_an_mpi_library() -> bool:
+    try:
+        return find_spec("mpi4py.MPI") is not None  # That loads the library, and does not start it.
+    except (ImportError, RuntimeError):
+        return False
 
 
 class MpioFile(File):

@@ -17,8 +17,9 @@ from .._file import File
 from .._store import watching
 from .._store.serial import StockStore
 
-# How long a journalled writer waits for readers that came while it had the file closed.
-_PATIENCE_SECONDS = 2.0
+# How long a journalled writer waits for readers that came while it had the file closed, or for
+# another writer that lingers for them.
+_PATIENCE_SECONDS = 2 * watching.LINGER_SECONDS
 
 
 class SerialFile(File):
@@ -36,12 +37,14 @@ class SerialOptions(Options):
         mode = self.mode if self.journal or self.mode == "r" else "w"
         if (lingering := watching.take(self.path, mode)) is not None:
             return lingering
-        deadline = time.monotonic() + _PATIENCE_SECONDS * (bool(self.journal) and mode != "r")
+        start, waits = time.monotonic(), self.journal and mode != "r"
         while True:
             try:
                 return self._open_or_reuse()
             except BlockingIOError:
-                if time.monotonic() >= deadline or not watching.has_no_writer(self.path):
+                may_pass = watching.has_no_writer(self.path) or watching.is_watched(self.path)
+                patience = _PATIENCE_SECONDS if may_pass else watching.MOMENT_SECONDS
+                if not waits or time.monotonic() - start > patience:
                     raise BlockingIOError(errno.EAGAIN, watching.LOCKED_OUT, self.path) from None
             time.sleep(0.001)
 

@@ -19,7 +19,11 @@ from contextlib import suppress
 import vfd
 from vfd.kit import is_on_local_disk
 
+from .._bridge import collector
+
 LINGER_SECONDS = 1.0
+# For so long a journalled writer may hold its lock for no visible reason, as it begins or ends.
+MOMENT_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
 # An announcement is a shared lock on this byte, which is beyond any data.
 _BYTE, _BYTE_LOCK = 1 << 59, struct.Struct("hhqqi4x")
@@ -70,6 +74,7 @@ def linger(path: str, file: vfd.File) -> None:
     """`file` has just been committed."""
     with _lock:
         entry = _lingering[path] = file, os.stat(path)
+        collector.watch()  # Whoever holds h5py's lock may wait for the thread.
 
     def wait() -> None:
         deadline = time.monotonic() + LINGER_SECONDS
@@ -99,7 +104,7 @@ def take(path: str, mode: str) -> vfd.File | None:
             is_same_file = now is not None and os.path.samestat(now, then)
             is_unchanged = now is not None and now.st_mtime_ns == then.st_mtime_ns
             if is_same_path and is_same_file and is_unchanged and mode in ("r", "r+", "a"):
-                return None if mode == "r" else _lingering.pop(old)[0]
+                return None if mode == "r" else _remove(old)
             if is_same_path or is_same_file:
                 _end(old)
     return None
@@ -111,7 +116,12 @@ def _end(path: str) -> None:
         with suppress(vfd.DamagedError):  # The program has closed it, and is free to remove it.
             _lingering[path][0].close()
     finally:
-        del _lingering[path]
+        _remove(path)
+
+
+def _remove(path: str) -> vfd.File:
+    collector.unwatch()
+    return _lingering.pop(path)[0]
 
 
 def _before_fork() -> None:
