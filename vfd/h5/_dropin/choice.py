@@ -66,7 +66,6 @@ def choose(call: Call) -> Stock | Ours:
         return Stock()
     if "://" in (path := os.fsdecode(path)) or "\0" in path:
         return Stock("its name looks like a URL")
-    warn_if_dropped(path)
     if sharing.is_open(path, Store if settings.takes_serial_files else StockStore):
         return _ours(call, path)  # HDF5 must see that it is one file.
     if not settings.takes_serial_files:
@@ -145,6 +144,8 @@ def is_decided() -> bool:
 
 
 def open_as_chosen(call: Call, ours: Callable[[Ours], T], stock: Callable[[], T]) -> T:
+    if isinstance(call.path, str | bytes | os.PathLike):
+        warn_if_dropped(os.fsdecode(call.path))  # Under h5py's lock, no identifier is collected.
     deadline = time.monotonic() + watching.MOMENT_SECONDS * (call.mode == "r")
     while True:
         try:

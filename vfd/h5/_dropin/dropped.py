@@ -73,4 +73,4 @@ def warn_if_dropped(path: str) -> None:
     with phil:
         if any(map(_is_dropped, _writers(path))):
             text = f"{path!r} was written in parallel and never closed, so it shows its last flush"
-            warnings.warn(text, RuntimeWarning, stacklevel=3)
+            warnings.warn(text, RuntimeWarning, stacklevel=4)

@@ -85,8 +85,9 @@ def _open_at_low_level(
     with phil:
         if is_decided():
             return start(fapl)
-        if (request := request_of(fapl)) is not None:
-            return ours(Ours(MpioFile, parallel_options(name, mode, *request, {})))
+        request = request_of(fapl)
+    if request is not None:
+        return ours(Ours(MpioFile, parallel_options(name, mode, *request, {})))
     return open_as_chosen(_as_a_call(name, flags, mode, fapl), ours, lambda: start(fapl))
 
 
