@@ -58,7 +58,7 @@ while not os.path.exists("stop"):
     log_prob = backend.get_log_prob()[: len(chain)]
     assert np.allclose(log_prob, -(chain**2).sum(-1)) and chain.all()
     steps.append(len(chain))
-    time.sleep(0.002)
+    time.sleep(0.03)
 assert steps == sorted(steps)
 print(len(set(steps)))
 """
