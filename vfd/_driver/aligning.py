@@ -78,7 +78,9 @@ class Aligned(WrapperHandle):
         return self._turn.run(self._read, addr, np.asarray(buffer), context)
 
     def write(self, addr: int, data: memoryview, context: Context) -> int:
-        return self._turn.run(self._write, addr, np.asarray(data), context)
+        # All of it: after a short count, a wrapper would encode all the rest again.
+        self.write_vector(Vector([addr], len(data), data), context)
+        return len(data)
 
     def read_vector(self, request: Vector, context: Context) -> None:
         self.read_selection([request] if request.count else [], context)
@@ -102,11 +104,6 @@ class Aligned(WrapperHandle):
         count = max(0, min(first + self._load(first, image, context), stop) - addr)
         buffer[:count] = image[addr - first :][:count]
         return count
-
-    def _write(self, addr: int, data: Bytes, context: Context) -> int:
-        data = data[: self._width - addr % self._width]
-        self._write_group([Vector([addr], len(data), data)], context)
-        return len(data)
 
     def _in_place(self, group: Sequence[Pieces]) -> Bytes | None:
         """The caller's memory, if it is one piece that can move with no copy."""

@@ -55,7 +55,9 @@ class Floor(Handle):
         return self._journal.read(addr, buffer, context)
 
     def write(self, addr: int, data: memoryview, context: Context) -> int:
-        return self._journal.write(addr, data, context)
+        # After a short count, a wrapper would encode all the rest again.
+        self._journal.write_fully(addr, data, context)
+        return len(data)
 
     def size(self) -> int:
         return self._journal.size()
