@@ -13,6 +13,8 @@ from helpers import DATA, driver_named, get, names, put
 from test_strangers import isolated  # noqa: F401
 
 import vfd
+from vfd._driver import aligning
+from vfd._file.moving import move
 
 OLD, NEW = b"a committed secret. " * 50, b"an unfinished one!! " * 60
 FRAMER = planted.Framer()
@@ -183,16 +185,40 @@ class Keyed(planted.Framer):
         return [*super().files(path), f"{path}.key"]
 
 
-def test_a_kill_between_renaming_the_file_and_its_side_file():
+@pytest.mark.parametrize("flushes", [True, False])
+def test_a_kill_between_renaming_the_file_and_its_side_file(flushes):
     def work():
         with vfd.open("f", "w", driver=Keyed(), journal=True) as file:
             file.write(file.allocate(len(NEW)), NEW)
-            file.flush(sync=False)
+            if flushes:
+                file.flush(sync=False)
 
     put("f", OLD, Keyed())
     assert crashes.in_a_child(work, crashes.kill, 2, {"replace"})
     with pytest.raises(vfd.DamagedError, match="run vfd recover") as caught:
         get("f", Keyed())
     assert caught.value.errno == errno.ESTALE
+    with pytest.raises(OSError, match="run `vfd recover`"):
+        move("f", "g", Keyed("posix"), replace=False)
     assert vfd.recover("f", driver=Keyed())
     assert (names("."), get("f", Keyed())) == (["f", "f.key"], NEW)
+
+
+@pytest.mark.parametrize(("inner", "journal"), [("posix", True), ("direct", False)])
+def test_a_wrapper_encodes_a_large_overwrite_once(inner, journal, monkeypatch):
+    monkeypatch.setattr(aligning, "WINDOW", 1 << 19)
+    sizes, data = [], b"x" * (3 << 20)
+
+    class Counting(vfd.WrapperHandle):
+        def write(self, addr, data, context):
+            sizes.append(len(data))
+            return super().write(addr, data, context)
+
+    class Counter(New):
+        def wrap(self, inner, request):
+            return Counting(inner)
+
+    put("f", b"o" * len(data))
+    with vfd.open("f", "r+", driver=Counter(inner), journal=journal) as file:
+        file.write(0, data)
+    assert sizes == [len(data)] and get("f") == data

@@ -23,14 +23,14 @@ from vfd._driver import claims
 from vfd._driver.claims import Sweeper
 from vfd._driver.driver import Driver
 from vfd._driver.wrapper import Wrapper, chain, core_of, local_file
-from vfd._errors import OptionError, logged
+from vfd._errors import DamagedError, OptionError, logged
+from vfd._file.journal.log import Log, log_path, remove_draft, require_disposable
 from vfd._file.journal.log import discard as discard_log
-from vfd._file.journal.log import log_path, remove_draft, require_disposable
 from vfd._file.lock import Lock
 from vfd._file.paths import UNSUPPORTED, beside, sync, sync_folder
 from vfd._file.permissions import copy_permissions, require_removable
 from vfd._file.reservation import sweep
-from vfd._file.staging import clear_remains
+from vfd._file.staging import clear_remains, unplaced_sides
 from vfd._ranks.team import Team
 
 _INSTEAD = "use `vfd copy`, and then `vfd rm`"
@@ -56,6 +56,7 @@ class _Move:
         if self._new == log_path(self._old):
             raise _part_of_the_source(self._new)
         self._lock(held)
+        self._spare_the_journal()
         self._plan()
         self._replaced = self._in_the_way()
         if self._replaced and not replace:
@@ -83,6 +84,18 @@ class _Move:
         if not holds_target:
             hold(self._new)  # One may have come just before.
 
+    def _spare_the_journal(self) -> None:
+        """Raise if the file could no longer be recovered afterwards."""
+        if os.path.lexists(log_path(self._old)):
+            if unplaced_sides(self._old, self._driver):
+                text = "its writer died before it had renamed its side files; run `vfd recover`"
+                raise OSError(errno.EBUSY, text, self._source)
+        elif not os.path.lexists(self._new) and _is_journal_of(self._old, self._new):
+            raise OptionError(
+                f"{log_path(self._new)!r} seems to be the journal of {self._source!r}. If so, "
+                "a plain `mv` brings the two together again; if not, remove it"
+            )
+
     def _plan(self) -> None:
         source, core = self._source, core_of(self._driver) or self._driver
         self._around: AbstractContextManager[None] = nullcontext()
@@ -107,15 +120,16 @@ class _Move:
                 raise _part_of_the_source(new)
 
     def _side_files(self) -> list[str]:
-        """Those that an option has put elsewhere stay there."""
-        wrappers = [layer for layer in chain(self._driver) if isinstance(layer, Wrapper)]
-        sides = [_entry(file) for w in wrappers for file in claims.side_files(w, self._source)]
-        return [
-            side
-            for side in sides
-            if os.path.dirname(side) == os.path.dirname(self._old)
-            and os.path.basename(self._source) in os.path.basename(side)
-        ]
+        """Those that lie elsewhere stay there, unless the file cannot be read without them."""
+        found, name = [], os.path.basename(self._source)
+        for wrapper in (layer for layer in chain(self._driver) if isinstance(layer, Wrapper)):
+            for side in map(_entry, claims.side_files(wrapper, self._source)):
+                is_named_after_it = name in os.path.basename(side)
+                if is_named_after_it and os.path.dirname(side) == os.path.dirname(self._old):
+                    found.append(side)
+                elif is_named_after_it and wrapper.recognises(self._source):
+                    raise OptionError(f"its side file {side!r} is in another folder; {_INSTEAD}")
+        return found
 
     def _renamed(self, side: str) -> str:
         name, old, new = map(os.path.basename, (side, self._source, self._target))
@@ -216,6 +230,13 @@ def _require_renamable(old: str, new: str) -> None:
         is_apart |= error.errno == errno.EXDEV
     if is_apart:
         raise OSError(errno.EXDEV, f"it is on another file system; {_INSTEAD}", new)
+
+
+def _is_journal_of(file: str, name: str) -> bool:
+    """Whether the journal of `name` was written for `file`, before something renamed that."""
+    with suppress(DamagedError, PermissionError), Log.open(name) or nullcontext() as log:
+        return bool(log and log.header.inode == os.stat(file).st_ino)
+    return False
 
 
 def _require_hard_links(file: str, spare: str) -> None:

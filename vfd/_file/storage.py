@@ -359,7 +359,11 @@ class _Opening:
         def publish(sync: bool, has_new_log: bool) -> None:
             reservation.publish(has_data=False, sync=sync, has_new_log=has_new_log)
 
-        return Replacement(self._request.path, publish, lambda: open_handle(driver, final, team))
+        wrappers = [layer for layer in chain(self._driver) if isinstance(layer, Wrapper)]
+        has_sides = any(type(wrapper).files is not Wrapper.files for wrapper in wrappers)
+        return Replacement(
+            self._request.path, publish, lambda: open_handle(driver, final, team), has_sides
+        )
 
     def _measure(self) -> Version:
         """The file's version, and the checks that only an open handle allows."""

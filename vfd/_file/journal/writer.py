@@ -35,6 +35,7 @@ class Replacement(NamedTuple):
     # Collective. Its arguments say whether to sync, and whether a log is there.
     publish: Callable[[bool, bool], None]
     reopen: Callable[[], Handle]  # Collective: open the file under its real name.
+    has_sides: bool  # They are renamed after it, and only a log lets recovery finish that.
 
 
 class JournalWriter(Handle):
@@ -389,7 +390,9 @@ class JournalWriter(Handle):
 
     def commit(self) -> None:
         try:
-            if self._replacement:
+            if self._replacement and self._replacement.has_sides:
+                self._replace_and_go_on(self._replacement, self._synced)
+            elif self._replacement:
                 self._close_staged(self._synced)
                 self._replacement.publish(self._synced, False)
                 return
