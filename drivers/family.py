@@ -116,9 +116,15 @@ class FamilyDriver(vfd.Driver):
         return size, len(sizes)
 
     def delete(self, path: str) -> None:
+        """The last member with data goes last, so a kill leaves a gap and not a shorter family.
+
+        The first bears the lock, and goes just before it.
+        """
         names = _Names.of(path)
-        for index in reversed(names.present() or [0]):
-            os.unlink(names[index])
+        first, *others = [names[index] for index in names.present() or [0]]
+        last = [member for member in others if os.lstat(member).st_size][-1:]
+        for member in *(other for other in others if other not in last), first, *last:
+            os.unlink(member)
 
     def access(self, path: str) -> vfd.Access:
         return posix.access(_Names.of(path)[0])

@@ -22,7 +22,7 @@ from .sets.geometry import Geometry
 from .sets.locating import locate
 from .sets.moving import Move
 from .sets.strays import Stray, strays
-from .sets.stub import Kind, Stub
+from .sets.stub import Kind, Stub, has_another_name
 from .sets.sweeping import Sweep, note_path
 from .settings import Settings
 
@@ -158,7 +158,7 @@ class SubfilingDriver(Settings):
         )
 
     def delete(self, path: str) -> None:
-        if not os.path.islink(path):
+        if not (os.path.islink(path) or has_another_name(path)):
             stub = None
             with suppress(vfd.DamagedError):
                 stub = Stub.load(path)

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from crashes import in_a_child, kill
 from helpers import DATA, ROOT, get, names, noise, put, script, striped, succeeds
+from test_strangers import isolated  # noqa: F401
 
 import vfd
 from vfd._cli import main
@@ -300,8 +302,85 @@ def test_rm_looks_at_all_its_files_first(cli):
     put("run/b", BYTES)
     before = tree()
     assert "stub" in cli("rm", "run/b", *Path("run").glob("*.config"), status=1).err
-    assert "No such file" in cli("rm", "run/c", status=1).err
+    assert "No such file" in cli("rm", "run/b", "run/c", status=1).err
     assert tree() == before
+
+
+def test_a_set_stays_until_its_stubs_last_name_goes(cli):
+    put("run/a", BYTES, striped())
+    os.link("run/a", "run/b")
+    cli("rm", "run/a")
+    assert get("run/b") == BYTES
+    cli("rm", "run/b")
+    assert tree() == {}
+
+
+@pytest.mark.parametrize("driver", ["posix", striped()])
+def test_a_pattern_is_no_wildcard(cli, driver):
+    for number in range(3):
+        vfd.npy.save(f"run/step{number}", [number], driver=driver)
+    KINDS["family"].make("run/m")
+    before = tree()
+    for words in ["rm"], ["mv", "-f", "run/m%d"]:
+        assert "a file of its own" in cli(*words, "run/step%d", status=1).err
+    assert "a file of its own" in cli("mv", "run/step%d", "to", status=1).err
+    assert "needs a %d" in cli("mv", "run/m%d", "to/m", status=1).err
+    assert tree() == before
+
+
+def test_mv_parts_no_file_from_its_wrappers_side_file(cli, isolated):  # noqa: F811
+    @vfd.register
+    class Keyed(vfd.Wrapper):
+        name = "keyed"
+
+        def recognises(self, path):
+            return os.path.exists(self.files(path)[-1])
+
+        def files(self, path):
+            return [*super().files(path), f"to/{os.path.basename(path)}.key"]
+
+    put("run/a", BYTES)
+    KINDS["family"].make("to/m")
+    for name in "a", "m%d":
+        Path(f"to/{name}.key").touch()
+    before = tree()
+    assert "another folder" in cli("mv", "run/a", "run/b", status=1).err
+    assert "inner=family" in cli("mv", "to/m%d", "to/n%d", status=1).err
+    assert tree() == before
+    cli("mv", "to/m%d", "to/n%d", "--driver", "keyed", "-o", "inner=family")
+    assert names("to") == ["a.key", "n%d.key", "n0", "n1", "n2"]
+
+
+def test_moving_a_crashed_file_back_does_not_cost_it_its_journal(cli):
+    KINDS["crashed"].make("run/a")
+    os.rename("run/a", "run/b")
+    assert "plain `mv`" in cli("mv", "--force", "run/b", "run/a", status=1).err
+    os.rename("run/b", "run/a")
+    assert vfd.recover("run/a") and get("run/a") == BYTES
+
+
+@pytest.mark.parametrize(("size", "emptied"), [(3000, 0), (5000, 0), (3000, 2), (5000, 1)])
+def test_a_killed_rm_leaves_no_shorter_family(cli, size, emptied):
+    """HDF5 keeps the members that it has emptied."""
+    for number in itertools.count():
+        KINDS["family"].make("run/m", BYTES[:size])
+        for index in range(len(names("run")), len(names("run")) + emptied):
+            Path(f"run/m{index}").touch()
+        if not in_a_child(lambda: main(["rm", "run/m%d"]), kill, number, {"unlink"}):
+            break
+        with suppress(vfd.DamagedError):
+            assert get("run/m%d", "family") == BYTES[:size]
+        cli("rm", "run/m%d")
+        assert tree() == {}
+    assert number > 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
+def test_clean_keeps_the_temporary_of_a_writer_without_a_lock(cli):
+    with vfd.open("run/a", "w", staged=True, locking=False) as file:
+        file.write(file.allocate(len(BYTES)), BYTES)
+        assert cli("clean", "run", "--force").out == ""
+    assert get("run/a") == BYTES
 
 
 def killed_at_each_call(name, target, replacing):

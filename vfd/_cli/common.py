@@ -17,6 +17,7 @@ from vfd._driver import claims
 from vfd._driver.driver import Driver
 from vfd._driver.options import converted
 from vfd._driver.registry import driver_class, get_driver
+from vfd._driver.wrapper import Wrapper
 from vfd._errors import OptionError
 from vfd._file import opening as _opening
 from vfd._file.file import File
@@ -142,18 +143,30 @@ def reader_of(
     def choose() -> str:
         if name is None or name.strip().lower() in ("subfiling", "family"):
             refuse_part(path, whole=whole)
-        return name or ("family" if _is_family(path) else _opening.driver_of(path, None).name)
+        if name:
+            return name
+        owner = _opening.driver_of(path, None)
+        if members(path) and isinstance(owner, Wrapper):  # Its side file may be an older family's.
+            raise OptionError(
+                f"{path!r} has a side file of the {owner.name} wrapper; name that driver with the "
+                "option inner=family, or else the family driver"
+            )
+        return "family" if members(path) else owner.name
 
     return configured((team or Team()).from_first("which driver", choose), options)
 
 
-def _is_family(path: str) -> bool:
-    """Whether it is a %d pattern that has members, and is not itself the name of a file."""
-    if "://" in path or os.path.lexists(path) or not _PATTERN.search(os.path.basename(path)):
-        return False
+def members(path: str) -> list[str]:
+    """The files that a %d pattern stands for, unless it is itself the name of a file."""
+    if "://" in path or os.path.lexists(path) or not is_pattern(path):
+        return []
     with suppress(OSError, OptionError):
-        return bool(get_driver("family").files(path))
-    return False
+        return get_driver("family").files(path)
+    return []
+
+
+def is_pattern(path: str) -> bool:
+    return bool(_PATTERN.search(os.path.basename(path)))
 
 
 def destination(source: str, target: str) -> str:

@@ -9,6 +9,7 @@ from vfd._errors import OptionError
 
 _OF_A_SET = re.compile(r"(.*)\.subfile_\d+(\.config|_\d+_of_\d+(\.\w+)?)", re.S)
 _SIGNATURES = (b"\x89HDF", b"\x93NUM")
+_STUB = b"vfd "
 
 
 def refuse_part(path: str, *, whole: bool) -> None:
@@ -38,6 +39,16 @@ def refuse_part(path: str, *, whole: bool) -> None:
             raise OptionError(text)
         print(f"vfd: note: {text}", file=sys.stderr)
         return
+
+
+def refuse_separate_files(pattern: str, members: list[str]) -> None:
+    """A %d pattern is no wildcard. Only a family's first member begins with a header."""
+    for member in members[1:]:
+        if _first_bytes(member) in (*_SIGNATURES, _STUB):
+            raise OptionError(
+                f"{pattern!r} stands for one family, but {member!r} is a file of its own; "
+                "if it is a member after all, name the family driver"
+            )
 
 
 def is_part(path: str) -> bool:

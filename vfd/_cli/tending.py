@@ -1,6 +1,7 @@
 """`vfd mv`, `vfd rm` and `vfd clean`."""
 
 import argparse
+import errno
 import os
 import sys
 
@@ -16,9 +17,12 @@ from .common import (
     add_options,
     destination,
     exists,
+    is_pattern,
+    members,
     on_all_ranks,
     reader_of,
 )
+from .parts import refuse_separate_files
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -49,8 +53,14 @@ def _move(given: argparse.Namespace) -> None:
     driver = driver_of(source, reader_of(source, given.driver, given.option, whole=True))
     if os.path.isdir(source) and not driver.recognises(source):
         raise vfd.OptionError(f"{source!r} is a folder; a plain `mv` moves that, and all in it")
+    target = as_path(destination(source, given.target))
+    if given.driver is None and members(source):
+        if not is_pattern(target):
+            raise vfd.OptionError(f"a family's new name needs a %d, and {target!r} has none")
+        for pattern in source, target:
+            refuse_separate_files(pattern, members(pattern))
     try:
-        moving.move(source, as_path(destination(source, given.target)), driver, replace=given.force)
+        moving.move(source, target, driver, replace=given.force)
     except FileExistsError as error:
         if given.force:
             raise
@@ -62,8 +72,17 @@ def _remove(given: argparse.Namespace, team: vfd.Team) -> None:
     drivers = {
         path: reader_of(path, given.driver, given.option, team, whole=True) for path in given.paths
     }
+    team.from_first("looking", lambda: _look_before_removing(drivers, given.driver))
     for path, driver in drivers.items():
         vfd.delete(path, driver=driver, comm=team.comm)
+
+
+def _look_before_removing(drivers: dict[str, vfd.Driver], named: str | None) -> None:
+    for path, driver in drivers.items():
+        if named is None:
+            refuse_separate_files(path, members(path))
+        if not (os.path.lexists(path) or driver.access(path).exists or driver.files(path)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
 
 
 def _clean(given: argparse.Namespace) -> None:

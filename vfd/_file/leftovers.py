@@ -20,7 +20,7 @@ from vfd._driver.registry import driver_classes
 from vfd._errors import logged
 from vfd._file.journal.log import log_path
 from vfd._file.lending.folder import LENDER
-from vfd._file.lock import Lock, require_unused
+from vfd._file.lock import Lock, is_open_for_writing, require_unused
 from vfd._file.paths import beside
 
 _HIDDEN = re.compile(r"\.(.+)\.vfd-(new|old|newlog|lock|share)", re.S)
@@ -86,6 +86,9 @@ def _judged(path: str, kind: str, file: str, locks_show: bool) -> Leftover | Non
         for locked in file, beside(file, "lock"), beside(file, "new"), log_path(file), *lenders:
             if os.path.isfile(locked):
                 require_unused(locked, file)
+        # A staged writer has no lock with locking=False, or if its driver takes none.
+        if kind == "new" and locks_show and is_open_for_writing(path):
+            return None
     except PermissionError:
         return Leftover([path], "there is no telling whether its writer is still running")
     files = [path]

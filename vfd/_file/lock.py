@@ -16,6 +16,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
+import signal
 import struct
 from contextlib import suppress
 
@@ -132,6 +133,20 @@ def require_unused(path: str, shown: str) -> None:
     with open(path, "rb", buffering=0) as file:
         if is_locked(file.fileno()):
             raise _in_use(shown)
+
+
+def is_open_for_writing(path: str) -> bool:
+    """Whether any process has it so, with or without a lock. Only Linux tells, on a local disk."""
+    if not hasattr(fcntl, "F_SETLEASE"):
+        return False
+    with open(path, "rb", buffering=0) as file:
+        try:
+            # Whoever opens it during the lease sends us a signal, and this one does no harm.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+    return False
 
 
 def unlock(fd: int) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import stat
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -80,6 +81,16 @@ class Stub:
         kind = Kind.HDF5 if b"Subfilin" in content else Kind.SUPERBLOCK
         stripe_size = int.from_bytes(content.partition(_DRIVER_BLOCK)[2][4:12], "little")
         return cls(kind, path, info.st_ino, size=size, stripe_size=stripe_size or None)
+
+
+def has_another_name(path: str) -> bool:
+    """Whether a hard link beside our stub leads to its set too."""
+    with suppress(OSError):
+        info, stub = os.stat(path), Stub.load(path)
+        if info.st_nlink > 1 and stub and stub.kind is Kind.OURS:
+            with os.scandir(os.path.dirname(stub.path)) as entries:
+                return sum(entry.inode() == info.st_ino for entry in entries) > 1
+    return False
 
 
 def save(path: str, config: Config) -> None:
