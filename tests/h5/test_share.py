@@ -44,7 +44,7 @@ def add(shared, name, value=1):
         group["x"] = value
 
 
-@each("libver", ["earliest", *(pytest.param(v, marks=slow) for v in ("v108", "v110")), "latest"])
+@each("libver", [*(pytest.param(v, marks=slow) for v in ("earliest", "v108", "v110")), "latest"])
 def test_forked_workers_give_the_serial_file(path, libver):
     with multiprocessing.get_context("fork").Pool(2) as pool:
         compare(path, len(libver), pool.map, libver=libver)
