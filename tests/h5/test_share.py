@@ -400,7 +400,7 @@ def test_a_second_opening_does_not_end_the_share(path):
         vfd.h5.File(path).close()
         add(shared, "a")
     with h5py.File(path) as file:
-        assert list(file) == ["z", "a"]
+        assert list(file["/"]) == ["z", "a"]
 
 
 def test_an_interrupt_as_the_share_ends_loses_nothing(path):
