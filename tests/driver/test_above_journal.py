@@ -204,6 +204,18 @@ def test_a_kill_between_renaming_the_file_and_its_side_file(flushes):
     assert (names("."), get("f", Keyed())) == (["f", "f.key"], NEW)
 
 
+def test_such_a_kill_while_a_plain_file_is_replaced(isolated):  # noqa: F811
+    vfd.register(Keyed)
+    put("f", OLD)
+    assert crashes.in_a_child(
+        lambda: put("f", NEW, Keyed(), journal=True), crashes.kill, 2, {"replace"}
+    )
+    with pytest.raises(vfd.DamagedError, match="run vfd recover"):
+        get("f")
+    with vfd.open("f", "r+") as file:
+        assert file.read(0, file.eoa) == NEW
+
+
 @pytest.mark.parametrize(("inner", "journal"), [("posix", True), ("direct", False)])
 def test_a_wrapper_encodes_a_large_overwrite_once(inner, journal, monkeypatch):
     monkeypatch.setattr(aligning, "WINDOW", 1 << 19)

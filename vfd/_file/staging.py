@@ -219,7 +219,11 @@ def _rename_side(side: str, old: str, new: str) -> str:
 def unplaced_sides(file: str, driver: Driver) -> list[str]:
     """The side files that a writer had yet to rename, after it had renamed the staged file."""
     temporary = beside(os.path.realpath(file), "new")
-    return [] if os.path.lexists(temporary) else side_files(driver, temporary)
+    if os.path.lexists(temporary):
+        return []
+    # The old file may have had no wrapper, so that none was chosen.
+    others = [d for d in claims.claims(temporary) if isinstance(d, Wrapper)]
+    return list(dict.fromkeys(s for d in (driver, *others) for s in side_files(d, temporary)))
 
 
 def place_sides(file: str, driver: Driver) -> None:

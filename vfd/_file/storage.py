@@ -236,6 +236,7 @@ class _Opening:
         self._choose()
         if self._found_a_log and intent.mode == "r+":
             self._recover()
+            self._choose()  # The file may have got its side files only now.
         elif self._found_a_log and intent.mode == "w":
             self._recover_what_is_replaced()
         reservation = self._reservation = Reservation(team, self._driver)
@@ -285,9 +286,8 @@ class _Opening:
         return version
 
     def _open_a_commit(self, file: str, wanted: Version | None) -> Version:
-        team, beneath = self._team, None
-        if isinstance(self._driver, Wrapper):
-            beneath = team.from_first("open: the journal's place", self._is_log_beneath)
+        team = self._team
+        beneath = team.from_first("open: the journal's place", self._is_log_beneath)
         driver = lower_driver(self._driver) if beneath else self._driver
         self._handle = open_handle(driver, self._request, team)
         reader = self._handle = JournalReader(self._handle, team, file, beneath)
