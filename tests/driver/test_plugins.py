@@ -107,3 +107,23 @@ def test_a_plugin_that_chokes_on_a_file_leaves_the_others_working(tmp_path):
     code = "import helpers; helpers.put('f', b'a'); helpers.put('f', b'b'); print(helpers.get('f'))"
     output = succeeds(script(code, cwd=tmp_path))
     assert "ZeroDivisionError" in output and "b'b'" in output
+
+
+def test_filling_a_dataset_is_not_a_call_for_each_element(tmp_path):
+    sizes = []
+
+    class Counting(vfd.WrapperHandle):
+        def write(self, addr, data, context):
+            sizes.append(len(data))
+            return super().write(addr, data, context)
+
+    class Counter(vfd.Wrapper):
+        name = "counter"
+
+        def wrap(self, inner, request):
+            return Counting(inner)
+
+    with vfd.h5.File(tmp_path / "f", "w", driver=Counter()) as file:
+        file.create_dataset("x", (100_000,), "i8")[:] = 7
+    with vfd.h5.File(tmp_path / "f") as file:
+        assert len(sizes) < 20 and (file["x"][:] == 7).all()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -14,6 +14,8 @@ from vfd._ranks.team import Team
 from vfd._request.kinds import MemType, Transfer
 from vfd._request.pieces import Pieces
 from vfd._request.vector import Vector
+
+_MOST_PACKED = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -107,11 +109,11 @@ class Handle(ABC):
 
     def read_selection(self, request: Sequence[Pieces], context: Context) -> None:
         """Fill all of a list of `Pieces`, whose ranges of addresses may interleave."""
-        _as_vectors(self.read_vector, request, context)
+        _as_vectors(self.read_vector, Vector.batches(request), context)
 
     def write_selection(self, request: Sequence[Pieces], context: Context) -> None:
         """Store all of a list of `Pieces`, whose ranges of addresses may interleave."""
-        _as_vectors(self.write_vector, request, context)
+        _as_vectors(self.write_vector, map(_packed_if_dense, Vector.batches(request)), context)
 
     def flush(self, sync: bool) -> None:  # noqa: B027
         """Hand everything written to the storage, and with `sync` make it stable."""
@@ -172,10 +174,17 @@ def _one_by_one(
         move(addr, memory, contexts[kind])
 
 
+def _packed_if_dense(vector: Vector) -> Vector:
+    """As one piece, if there are no gaps in the file. Filling with one value has such pieces."""
+    is_dense = vector.count > 1 and vector.stop - vector.start == vector.nbytes <= _MOST_PACKED
+    if is_dense and vector.types is None:
+        return Vector([vector.start], vector.nbytes, vector.pack())
+    return vector
+
+
 def _as_vectors(
-    move: Callable[[Vector, Context], None], request: Sequence[Pieces], context: Context
+    move: Callable[[Vector, Context], None], vectors: Iterator[Vector], context: Context
 ) -> None:
-    vectors = Vector.batches(request)
     if context.transfer is Transfer.INDEPENDENT:
         for vector in vectors:
             move(vector, context)
