@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 from crashes import in_a_child, kill
 from helpers import DATA, ROOT, get, names, noise, put, script, striped, succeeds
-from test_strangers import isolated  # noqa: F401
 
 import vfd
 from vfd._cli import main
@@ -326,29 +325,6 @@ def test_a_pattern_is_no_wildcard(cli, driver):
     assert "a file of its own" in cli("mv", "run/step%d", "to", status=1).err
     assert "needs a %d" in cli("mv", "run/m%d", "to/m", status=1).err
     assert tree() == before
-
-
-def test_mv_parts_no_file_from_its_wrappers_side_file(cli, isolated):  # noqa: F811
-    @vfd.register
-    class Keyed(vfd.Wrapper):
-        name = "keyed"
-
-        def recognises(self, path):
-            return os.path.exists(self.files(path)[-1])
-
-        def files(self, path):
-            return [*super().files(path), f"to/{os.path.basename(path)}.key"]
-
-    put("run/a", BYTES)
-    KINDS["family"].make("to/m")
-    for name in "a", "m%d":
-        Path(f"to/{name}.key").touch()
-    before = tree()
-    assert "another folder" in cli("mv", "run/a", "run/b", status=1).err
-    assert "inner=family" in cli("mv", "to/m%d", "to/n%d", status=1).err
-    assert tree() == before
-    cli("mv", "to/m%d", "to/n%d", "--driver", "keyed", "-o", "inner=family")
-    assert names("to") == ["a.key", "n%d.key", "n0", "n1", "n2"]
 
 
 def test_moving_a_crashed_file_back_does_not_cost_it_its_journal(cli):

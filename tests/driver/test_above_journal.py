@@ -13,6 +13,7 @@ from helpers import DATA, driver_named, get, names, put
 from test_strangers import isolated  # noqa: F401
 
 import vfd
+from vfd._cli import main
 from vfd._driver import aligning
 from vfd._file.moving import move
 
@@ -234,3 +235,25 @@ def test_a_wrapper_encodes_a_large_overwrite_once(inner, journal, monkeypatch):
     with vfd.open("f", "r+", driver=Counter(inner), journal=journal) as file:
         file.write(0, data)
     assert sizes == [len(data)] and get("f") == data
+
+
+def test_mv_parts_no_file_from_its_side_file(isolated, capsys):  # noqa: F811
+    @vfd.register
+    class Apart(vfd.Wrapper):
+        name = "apart"
+
+        def recognises(self, path):
+            return os.path.exists(self.files(path)[-1])
+
+        def files(self, path):
+            return [*super().files(path), f"to/{os.path.basename(path)}.key"]
+
+    os.mkdir("to")
+    put("a", OLD)
+    put("to/m%d", OLD, vfd.get_driver("family", member_size=600))
+    for name in "a", "m%d":
+        Path(f"to/{name}.key").touch()
+    for source, target, why in ("a", "b", "another folder"), ("to/m%d", "n%d", "inner=family"):
+        assert main(["mv", source, target]) == 1 and why in capsys.readouterr().err
+    assert main(["mv", "to/m%d", "to/n%d", "--driver", "apart", "-o", "inner=family"]) == 0
+    assert (names("."), names("to")) == (["a", "to"], ["a.key", "n%d.key", "n0", "n1"])
