@@ -5,12 +5,14 @@ import gc
 import io
 import os
 import pickle
+import resource
 import shutil
+import subprocess
 import sys
 import tempfile
 import textwrap
 import threading
-from contextlib import nullcontext
+from contextlib import chdir, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
@@ -149,6 +151,91 @@ def at_the_low_level():
     return same, stock_contents("low.h5")
 
 
+def a_temporary_again():
+    with tempfile.NamedTemporaryFile(dir=".") as temporary:
+        make(temporary.name)
+        make(temporary.name, 2)
+        with h5py.File(io.BytesIO(temporary.read())) as file:
+            return file["x"][0]
+
+
+def a_second_name():
+    os.link("f.h5", "g.h5")
+    make(value=2)
+    seen = stock_contents("g.h5")
+    os.remove("g.h5")
+    return seen
+
+
+def removed_and_made_again():
+    with h5py.File("f.h5", "a") as old:
+        old["y"] = 1
+        os.remove("f.h5")
+        make(value=2)
+    return stock_contents("f.h5"), names(".")
+
+
+def its_folder_removed():
+    os.mkdir("scratch")
+    make("scratch/f.h5")
+    with h5py.File("scratch/f.h5", "w"):
+        shutil.rmtree("scratch")
+    return names(".")
+
+
+def no_working_directory():
+    path = os.path.abspath("f.h5")
+    with tempfile.TemporaryDirectory(dir=os.getcwd()) as folder, chdir(folder):
+        os.rmdir(folder)
+        make(path, 2)
+    return stock_contents(path)
+
+
+def known_before_its_first_flush():
+    with h5py.File("f.h5", "w"):
+        return h5py.is_hdf5("f.h5"), h5py.is_hdf5(__file__)
+
+
+def reopened():
+    with h5py.File("f.h5", "a") as first:
+        second = h5py.File(first.id.reopen())
+    with second:
+        second["y"] = 2
+    return stock_contents("f.h5")
+
+
+def top(mode):
+    with h5py.File("top.h5", "w") as file:
+        file["link"] = h5py.ExternalLink("f.h5", "x")
+    return h5py.File("top.h5", mode)
+
+
+def by_name_and_then_by_a_link():
+    with h5py.File("f.h5") as file, top("r") as linking:
+        return file["x"] == linking["link"]
+
+
+def by_a_link_and_then_by_name():
+    with top("r") as linking:
+        dataset = linking["link"]
+        with h5py.File("f.h5") as file:
+            return file["x"] == dataset
+
+
+def written_between_two_looks():
+    with top("r") as linking:
+        before = linking["link"][0]
+        make(value=2)
+        return before, linking["link"][0]
+
+
+def written_by_a_link_and_read_by_name():
+    with top("a") as linking:
+        linking["link"][0] = 2
+        with h5py.File("f.h5") as file:
+            return file["x"][0]
+
+
 PROGRAMS = {
     "absent": lambda: h5py.File("absent.h5"),
     "no folder": lambda: h5py.File("absent/f.h5", "w"),
@@ -165,6 +252,11 @@ PROGRAMS = {
     },
     **{x.__name__: x for x in (closing_the_first_of_two, a_missing_source, a_temporary)},
     **{x.__name__: x for x in (removed_while_open, a_subclass, at_the_low_level)},
+    **{x.__name__: x for x in (a_temporary_again, a_second_name, removed_and_made_again)},
+    **{x.__name__: x for x in (its_folder_removed, no_working_directory, reopened)},
+    **{x.__name__: x for x in (by_name_and_then_by_a_link, by_a_link_and_then_by_name)},
+    **{x.__name__: x for x in (written_between_two_looks, written_by_a_link_and_read_by_name)},
+    "known before its first flush": known_before_its_first_flush,
     "beside a writer": beside_a_lock(fcntl.LOCK_EX, "r+"),
 }
 # With a journal, a reader keeps nobody out, and nobody keeps it out.
@@ -277,6 +369,47 @@ def test_only_a_failure_rolls_a_with_block_back(error, kept):
     assert committed() == {"x": [kept]} and names(".") == ["f.h5"]
 
 
+def test_a_file_that_is_moved_while_open_is_committed_as_it_closes():
+    with installed(journal=True), h5py.File("f.h5", "w") as file:
+        os.rename("f.h5", "moved.h5")
+        file["x"] = [2]
+        with pytest.warns(RuntimeWarning, match="only closing commits"):
+            file.flush()
+    assert committed("moved.h5") == {"x": [2]} and names(".") == ["moved.h5"]
+
+
+def test_moving_the_file_that_is_still_to_be_replaced_is_warned_of():
+    make()
+    warns = pytest.warns(RuntimeWarning, match="is the new file")
+    with installed(journal=True), warns, h5py.File("f.h5", "w") as file:
+        file["x"] = [2]
+        os.rename("f.h5", "moved.h5")
+    assert (committed(), committed("moved.h5")) == ({"x": [2]}, {"x": [1]})
+
+
+def test_a_file_that_is_emptied_in_place_can_still_go_back():
+    make()
+    with installed(journal=True), open("f.h5", "r+b"), h5py.File("f.h5", "w") as file:
+        file["y"] = range(1000)
+        assert committed() == {"x": [1]}
+    assert list(committed()) == ["y"]
+
+
+def test_a_refresh_moves_a_link_past_another_reader():
+    make()
+    with (
+        installed(journal=True),
+        vfd.h5.File("f.h5", "a", journal=True) as writer,
+        h5py.File("f.h5") as other,
+        top("r") as linking,
+    ):
+        dataset = linking["link"]
+        writer["x"][0] = 2
+        writer.flush()
+        dataset.refresh()
+        assert (dataset[0], other["x"][0]) == (2, 1)
+
+
 def test_a_dropped_file_is_closed_at_once():
     def job():
         file = h5py.File("f.h5", "a")
@@ -362,6 +495,32 @@ class TestAWatchedWriter:
         with vfd.h5.File(path, "r+") as file:
             assert file["y"][0] == 3
 
+    def test_hands_the_file_to_another_program(self, reader):
+        self.step(2)
+        subprocess.run([sys.executable, "-SI", "-c", ""], check=True)
+        assert watching.has_no_writer("f.h5") and names(".") == ["f.h5"]
+
+    @each("is_unseen", [False, True])
+    def test_may_have_it_overwritten(self, reader, is_unseen):
+        make("other.h5", 9)
+        with open("f.h5", "r+b", buffering=0) as held:
+            with h5py.File("f.h5", "a") as file:
+                file["y"] = range(1000)
+            if is_unseen:  # As by another process.
+                held.write(Path("other.h5").read_bytes())
+                held.truncate()
+            else:
+                shutil.copy("other.h5", "f.h5")
+        with h5py.File("f.h5") as later:
+            assert list(later) == ["x"] and later["x"][0] == 9
+
+    def test_may_set_its_time(self, reader):
+        self.step(2)
+        os.utime("f.h5", (5, 5))
+        reader.close()
+        self.settle()
+        assert os.stat("f.h5").st_mtime == 5
+
     def test_waits_for_a_reader_that_holds_the_lock(self, reader):
         with open("f.h5") as other:
             fcntl.flock(other, fcntl.LOCK_SH)
@@ -417,6 +576,19 @@ class TestTheCommand:
         assert main(["run", "--all-files", *words.split(), "--journal", "-m"]) == 0
         assert Path("ran").read_text() == "__main__ --journal -m"
         assert (settings.all_files, settings.journal) == (True, False)
+
+    def test_allows_for_its_own_descriptors(self):
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        allowed = len(os.listdir("/dev/fd")) + 40
+        Path("job.py").write_text(
+            "import h5py\nfiles = [h5py.File(f'{i}.h5', 'w') for i in range(30)]\n"
+            "for file in files: file.close()"
+        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, limits[1]))
+        try:
+            assert main(["run", "--journal", "job.py"]) == 0
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
     def test_refuses_another_language(self, capsys):
         assert main(["run", "shell"]) == 1

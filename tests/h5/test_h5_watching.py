@@ -313,6 +313,18 @@ class TestWritesThroughALink:
             top.flush()
             h5py.File("source.h5", "r+").close()
 
+    @each("end, last", [(File.abort, 1), (File.close, 3)])
+    def test_a_look_by_name_changes_nothing(self, end, last):
+        top = self.top(journal=True)
+        held = top["external"]
+        held[0] = 2
+        with File("source.h5") as source:
+            assert source["x"][0] == 2
+        held[0] = 3
+        end(top)
+        del held
+        assert self.stored() == [last, 1]
+
     @each("end, expected", [(File.abort, [1, 1]), (File.commit, [2, 2])])
     def test_end_as_the_staged_writer_does(self, end, expected):
         top = self.top(staged=True)

@@ -3,10 +3,12 @@
 import argparse
 import os
 import re
+import resource
 import runpy
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from .common import AddParser, add_options, configured
@@ -18,6 +20,7 @@ _EXAMPLE = """examples:
 _USAGE = """vfd run [--all-files] [--journal] [--driver NAME] [-o KEY=VALUE]
                (SCRIPT | COMMAND | -m MODULE) [ARGS]"""
 _PYTHON = re.compile(r"python[\d.]*")
+_DESCRIPTORS_A_FILE = 5  # Where stock h5py takes one.
 
 # The program's globals. Its files stay open until exit, as they do under `python`.
 _namespaces: list[object] = []
@@ -61,7 +64,18 @@ def prepare(parser: argparse.ArgumentParser, given: argparse.Namespace) -> Calla
     named = given.driver or given.option
     driver = configured(given.driver or "mpio", given.option) if named else None
     h5.install(driver, journal=given.journal, all_files=given.all_files)
+    if given.journal or given.all_files:
+        _allow_more_descriptors()
     return partial(_run, command, is_module=is_module)
+
+
+def _allow_more_descriptors() -> None:
+    """So that the program can have as many files open as under `python`."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _DESCRIPTORS_A_FILE * soft
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    with suppress(ValueError, OSError, OverflowError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _after_python(parser: argparse.ArgumentParser, words: list[str]) -> tuple[list[str], bool]:

@@ -105,7 +105,7 @@ def _try_opening(
     if isinstance(found, LinkedStore):
         if mode in ("w", "x", "w-"):
             raise OSError(errno.EBUSY, "an open file has changed it through a link", options.path)
-        found.was_opened_by_name = True
+        found.openings_by_name += 1
     store = found or call(None, _new_store, options, parallel)
     if found is None and mode in ("a", "x", "w-") and not store.eof:
         mode = "w"  # The file is ours, and empty.

@@ -18,7 +18,7 @@ from .._bridge.format import read_superblock
 from .._bridge.guard import call
 from .._bridge.types import PropertyList
 from .._store import sharing, watching
-from .._store.serial import LinkedStore, SerialStore, SwmrSourceStore, is_ordinary
+from .._store.serial import LinkedStore, SerialStore, StockStore, SwmrSourceStore, is_ordinary
 from .._store.store import Ending, Store
 from .._values.hold import holdings_of
 
@@ -34,8 +34,10 @@ class Links:
     A writer that can take its changes back gives each a journal, and commits those with its own.
     """
 
-    def __init__(self, *, locking: bool, journal: Journal, pins: Pins) -> None:
+    def __init__(self, *, locking: bool, journal: Journal, pins: Pins, joins: bool = False) -> None:
         self._locking, self._journal, self.pins = locking, journal, dict(pins)
+        # To a stock program, a file that it has opened and one that a link leads to are one.
+        self.joins = joins
         self.journalled: list[LinkedStore] = []
 
     def store_of(self, path: str, driver: vfd.Driver | None, writing: bool) -> Store:
@@ -44,17 +46,24 @@ class Links:
         if writing:
             return self._store_for_writing(path, driver)
         if pin := self.pins.get(os.path.realpath(path)):
-            return sharing.find_reader(path, *pin, journal=True) or linked(
-                SerialStore,
-                vfd.open(path, driver=pin[0], journal=True, version=pin[1]),
-                shared=True,
+            return sharing.find_reader(path, *pin, journal=True) or self._following(
+                vfd.open(path, driver=pin[0], journal=True, version=pin[1])
             )
-        file = vfd.open(path, driver=driver, journal=bool(self._journal))
+        store = sharing.find_as_stock(path, driver, writing=False) if self.joins else None
+        file = store.file if store else vfd.open(path, driver=driver, journal=bool(self._journal))
         if file.journal:
             self.pins[os.path.realpath(path)] = file.driver, file.version
-        elif is_ordinary(file) and read_superblock(file).has_swmr_writer:
+            return store or self._following(file)
+        if is_ordinary(file) and read_superblock(file).has_swmr_writer:
             return linked(SwmrSourceStore, file, shared=False)
         return sharing.twin_of(file) or linked(SerialStore, file, shared=True)
+
+    def _following(self, file: vfd.File) -> Store:
+        if not self.joins:
+            return linked(SerialStore, file, shared=True)
+        store = linked(StockStore, file, shared=True)
+        store.begin_reading(locking=False)
+        return store
 
     def _store_for_writing(self, path: str, driver: vfd.Driver | None) -> Store:
         watching.take(path, "w")
@@ -84,7 +93,7 @@ class Links:
     def roll_back(self) -> None:
         """Inside the guard, once the writer's own objects are closed."""
         for store in list(self.journalled):
-            if not store.was_opened_by_name:  # Else that opening decides.
+            if store.openings_by_name <= 0:  # Else such an opening decides.
                 store.attempt(partial(holdings_of(store).settle, forgetting=True))
                 files.close_everything(store)
         self.let_go(Ending(vfd.File.abort))

@@ -53,7 +53,8 @@ class Session:
         self._file_number: int | None = None
         holdings_of(store)  # From now on it hears of each fork.
         journal = options.journal or options.staged
-        self.links = Links(locking=options.locking, journal=journal, pins=options.pins)
+        joins = options.as_stock and not options.wants_the_newest
+        self.links = Links(locking=options.locking, journal=journal, pins=options.pins, joins=joins)
         self.live = Live() if store.file.mode == "r" else None
         self.awaits_refresh = False  # A refresh has closed the file, and could not open it again.
 
@@ -179,6 +180,7 @@ class Session:
         self.store.hold()
         self.is_opening = True
         self.links.pins.clear()
+        self.links.joins = False  # Another reader may be at an older commit.
         try:
             files.close_everything(self.store)
             holdings_of(self.store).clear()

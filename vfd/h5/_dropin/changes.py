@@ -100,6 +100,9 @@ CHANGES = (
     Change(h5o, "open", low_level.object_opener, lambda f: h5o.open(f.id, b"x") == f["x"].id),
     Change(h5r, "dereference", low_level.dereferencer, lambda f: f[f["x"].ref] == f["x"]),
     # What HDF5's own drivers would answer.
+    Change(h5f, "is_hdf5", serial.format_checker, lambda f: h5py.is_hdf5(f.filename)),
+    Change(h5f.FileID, "reopen", serial.reopener,
+           lambda f: f.id.reopen() and f.vfd_session.store.was_shared),
     Change(h5f.FileID, "get_vfd_handle", serial.handle_getter,
            lambda f: os.path.samestat(os.fstat(f.id.get_vfd_handle()), os.stat(f.filename))),
     Change(h5f.FileID, "get_access_plist", mpio.access_list_getter,

@@ -23,18 +23,20 @@ from .mpio import MpioFile, parallel_options
 
 
 def opening_ours(stock: Callable[..., None]) -> Callable[..., None]:
-    signature = inspect.signature(stock)
+    later_names = list(inspect.signature(stock).parameters)[4:]
 
     @wraps(stock)
-    def __init__(self: H5Object, /, *arguments: Anything, **keywords: Anything) -> None:
-        if arguments[2:] == ("vfd",) or (arguments and private.is_an_id(arguments[0])):
-            return stock(self, *arguments, **keywords)  # Our own call, or h5py's `dataset.file`.
-        given = signature.bind(self, *arguments, **keywords).arguments
-        given |= given.pop("kwds", {})
-        path, mode, driver = given.pop("name"), given.pop("mode", "r"), given.pop("driver", None)
-        del given["self"]
-        if private.is_an_id(path):
-            return stock(self, *arguments, **keywords)
+    def __init__(
+        self: H5Object,
+        name: Anything,
+        mode: str = "r",
+        driver: str | None = None,
+        *more: Anything,
+        **given: Anything,
+    ) -> None:
+        if driver == "vfd" or private.is_an_id(name):  # Our own call, or h5py's `dataset.file`.
+            return stock(self, name, mode, driver, *more, **given)
+        path, given = name, dict(**dict(zip(later_names, more, strict=False)), **given)
         environment.catch_up()
         if driver == "mpio":
             comm, info = given.pop("comm", None), given.pop("info", None)

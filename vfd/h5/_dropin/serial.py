@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,8 +14,9 @@ import vfd
 from .._bridge import callbacks
 from .._bridge.types import Anything, FileId
 from .._core.options import Options
+from .._core.session import open_sessions
 from .._file import File
-from .._store import watching
+from .._store import sharing, watching
 from .._store.serial import StockStore
 
 # How long a journalled writer waits for readers that came while it had the file closed, or for
@@ -34,6 +36,8 @@ class SerialFile(File):
 
 class SerialOptions(Options):
     def open(self) -> vfd.File:
+        if self.journal and self.mode != "r":
+            self._make_way()
         mode = self.mode if self.journal or self.mode == "r" else "w"
         if (lingering := watching.take(self.path, mode)) is not None:
             return lingering
@@ -49,15 +53,68 @@ class SerialOptions(Options):
             time.sleep(0.001)
 
     def _open_or_reuse(self) -> vfd.File:
-        """With a journal, mode w replaces the file. An empty one is often a temporary that the
-        program holds open, and has nothing to keep, so it is written in place."""
-        if self.journal and self.mode == "w" and self.driver is None:
-            with suppress(FileNotFoundError):
-                if not os.path.getsize(self.path):
-                    if not (file := self._open("r+")).eoa:
-                        return file
-                    file.abort()
+        if self.journal and self.mode == "w" and self.driver is None and _is_held(self.path):
+            with suppress(FileNotFoundError, vfd.Error):  # What is damaged is replaced.
+                if (file := self._open("r+")).driver.name == "posix":
+                    return _emptied(file)
+                file.abort()
         return self._open(self.mode)
+
+    def _make_way(self) -> None:
+        """The program's own earlier openings must not keep it from what it writes now."""
+        path = os.path.realpath(self.path)
+        for session in open_sessions():
+            if session.options.as_stock:
+                session.links.pins.pop(path, None)
+        if not os.path.exists(path) and f"{path} (deleted)" in _written_here():
+            writers = [each.store for each in open_sessions() if each.writes_alone]
+            if path in [os.path.realpath(each.absolute_path) for each in writers]:
+                with suppress(FileNotFoundError):
+                    os.remove(watching.journal_of(path))  # That of the file which was removed.
+
+
+def _is_held(path: str) -> bool:
+    """With a journal, mode w puts a new file at the path, which another link or an open temporary
+    would not show. So such a file is written in place, as an empty one is."""
+    with suppress(FileNotFoundError):
+        info = os.stat(path)
+        return not info.st_size or info.st_nlink > 1 or os.path.realpath(path) in _written_here()
+    return False
+
+
+def _emptied(file: vfd.File) -> vfd.File:
+    try:
+        file.set_eoa(0)
+        file.truncate()
+    except BaseException:
+        file.abort()
+        raise
+    return file
+
+
+def _written_here() -> set[str]:
+    """The names of the files that this process has open for writing, where the system tells."""
+    names = set()
+    with suppress(OSError):
+        for entry in list(os.scandir("/proc/self/fd")):
+            with suppress(OSError):
+                if entry.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                    names.add(os.readlink(entry))
+    return names
+
+
+def format_checker(stock: Callable[[bytes], bool]) -> Callable[[bytes], bool]:
+    """A new file has no signature until it is flushed, but HDF5 knows those that it has open."""
+    return lambda name: sharing.is_open(os.fsdecode(name), StockStore) or stock(name)
+
+
+def reopener(stock: Callable[[FileId], FileId]) -> Callable[[FileId], FileId]:
+    def reopen(self: FileId) -> FileId:
+        if isinstance(store := callbacks.backend_of(self), StockStore):
+            store.was_shared = True
+        return stock(self)
+
+    return reopen
 
 
 def handle_getter(stock: Callable[..., int]) -> Callable[..., int]:

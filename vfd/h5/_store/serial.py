@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -77,6 +78,20 @@ class StockStore(SerialStore):
             self.after_close.append(partial(os.close, self._fd))
         return self._fd
 
+    @property
+    def _has_lost_its_name(self) -> bool:
+        file = self.file
+        return bool(file.journal) and file.mode != "r" and not os.path.exists(self.absolute_path)
+
+    def _flush_file(self, sync: bool) -> None:
+        if self._has_lost_its_name:
+            self._warn("was moved or removed while it was open, so only closing commits it now")
+        else:
+            super()._flush_file(sync)
+
+    def _warn(self, text: str) -> None:
+        warnings.warn(f"{self.file.path!r} {text}", RuntimeWarning, stacklevel=1)
+
     def _take_from_hdf5(self) -> None:
         if not self.was_shared:  # Else the other opening goes on.
             super()._take_from_hdf5()
@@ -84,11 +99,14 @@ class StockStore(SerialStore):
     def _close(self, ending: Ending) -> None:
         file = self.file
         commits = file.mode != "r" and file.journal and not file.closed and self.failure is None
-        with _unless_removed():
+        had_no_name = self._has_lost_its_name
+        with _unless_removed(self.absolute_path):
             if commits and ending == Ending() and watching.is_watched(self.absolute_path):
                 self._commit_and_linger()
             else:
                 super()._close(ending)
+        if had_no_name and not self._has_lost_its_name:
+            self._warn("is the new file: what was moved or removed before its commit was the old")
 
     def _commit_and_linger(self) -> None:
         try:
@@ -105,7 +123,7 @@ class StockStore(SerialStore):
 class LinkedStore(SerialStore):
     """For a file that an atomic writer reaches by a link. Once changed, they end together."""
 
-    is_kept, may_be_kept, was_opened_by_name = False, True, False
+    is_kept, may_be_kept, openings_by_name = False, True, 0
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:
         """HDF5 writes the superblock even of a file that it has only read."""
@@ -119,6 +137,13 @@ class LinkedStore(SerialStore):
             self.hold()
         super().attempt(change, *arguments)
 
+    def close_hdf5(self, close_ids: Callable[[], None], ending: Ending) -> None:
+        self.openings_by_name -= 1
+        super().close_hdf5(close_ids, ending)
+
+    def _take_from_hdf5(self) -> None:
+        """An opening by name has closed, but the writer that links to the file goes on."""
+
     def let_go(self, ending: Ending) -> None:
         was_kept, self.is_kept, self.may_be_kept = self.is_kept, False, False
         if was_kept:
@@ -126,15 +151,18 @@ class LinkedStore(SerialStore):
 
     def _close(self, ending: Ending) -> None:
         """The program never closes such a file, so it is not warned for having dropped it."""
-        with _unless_removed():
+        with _unless_removed(self.absolute_path):
             super()._close(Ending() if ending is DROPPED and not self.may_be_kept else ending)
 
 
 @contextmanager
-def _unless_removed() -> Iterator[None]:
-    """A scratch file is often removed while it is open."""
+def _unless_removed(path: str) -> Iterator[None]:
+    """A scratch file is often removed while it is open, by itself or with its folder."""
     try:
         yield
     except vfd.DamagedError as damage:
         if damage.errno != errno.ENOENT:
+            raise
+    except OSError as error:
+        if error.errno != errno.ESTALE or os.path.isdir(os.path.dirname(path)):
             raise

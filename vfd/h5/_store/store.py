@@ -73,7 +73,8 @@ class Store:
     def __init__(self, file: vfd.File) -> None:
         self.file = file
         is_local = file.driver.local_path(file.path) is not None and "://" not in file.path
-        self.absolute_path = os.path.join(os.getcwd(), file.path) if is_local else file.path
+        is_relative = is_local and not os.path.isabs(file.path)
+        self.absolute_path = os.path.join(os.getcwd(), file.path) if is_relative else file.path
         self.eoa, self.eof = 0, file.eoa
         self.failure: BaseException | None = None
         self.overlay = Overlay()
@@ -351,7 +352,10 @@ class Store:
             return
         flush_hdf5()
         if sync or self.file.journal:
-            self.attempt(lambda: self.file.flush(sync=sync))
+            self._flush_file(sync)
+
+    def _flush_file(self, sync: bool) -> None:
+        self.attempt(lambda: self.file.flush(sync=sync))
 
     def start_again(self) -> None:
         """The file has moved to a newer commit, and HDF5 is about to open it anew."""

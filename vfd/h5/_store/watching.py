@@ -3,6 +3,7 @@
 A reader loses its commit if a whole journal comes and goes between two of its reads. So a reader
 announces itself, and a writer that closes an announced file commits, but *lingers*: it keeps the
 `vfd.File` and its journal for a moment, and takes them up again if it reopens the file by then.
+The program believes the file closed, so lingering ends when it changes it or starts a process.
 """
 
 from __future__ import annotations
@@ -11,10 +12,13 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from typing import Any
 
 import vfd
 from vfd.kit import is_on_local_disk
@@ -28,9 +32,13 @@ _LOOK_SECONDS = 0.01
 # An announcement is a shared lock on this byte, which is beyond any data.
 _BYTE, _BYTE_LOCK = 1 << 59, struct.Struct("hhqqi4x")
 LOCKED_OUT = "Unable to open file (unable to lock file, errno = 11): it is open elsewhere"
+# Python's audit events that may concern any file, and those whose first arguments are paths.
+_ON_ANY_FILE = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "shutil.copytree"}
+_ON_PATHS = {"os.rename": 2, "os.remove": 1, "os.truncate": 1, "os.utime": 1, "shutil.rmtree": 1}
 
 # By path: the file, and what the path named when it began to linger.
 _lingering: dict[str, tuple[vfd.File, os.stat_result]] = {}
+_ending: set[str] = set()
 _lock = threading.RLock()
 
 
@@ -70,8 +78,13 @@ def _ask(fd: int, command: str, kind: int) -> int:
     return int(_BYTE_LOCK.unpack(answer)[0])
 
 
+def journal_of(path: str) -> str:
+    return os.path.realpath(path) + ".vfd-journal"
+
+
 def linger(path: str, file: vfd.File) -> None:
     """`file` has just been committed."""
+    _listen()
     with _lock:
         entry = _lingering[path] = file, os.stat(path)
         collector.watch()  # Whoever holds h5py's lock may wait for the thread.
@@ -112,10 +125,18 @@ def take(path: str, mode: str) -> vfd.File | None:
 
 def _end(path: str) -> None:
     """It stays listed while it closes, so that `take` waits for that."""
+    if path in _ending:
+        return
+    _ending.add(path)
     try:
-        with suppress(vfd.DamagedError):  # The program has closed it, and is free to remove it.
-            _lingering[path][0].close()
+        _lingering[path][0].close()
+    except vfd.DamagedError as damage:
+        # Anybody was free to remove or overwrite it. A journal that is left would keep readers out.
+        if damage.errno == errno.EIO:
+            with suppress(FileNotFoundError):
+                os.remove(journal_of(path))
     finally:
+        _ending.remove(path)
         _remove(path)
 
 
@@ -124,17 +145,37 @@ def _remove(path: str) -> vfd.File:
     return _lingering.pop(path)[0]
 
 
-def _before_fork() -> None:
-    """A child may want to write the file."""
-    with _lock:
-        for path in list(_lingering):
-            _end(path)
+def _end_within(place: str = os.sep) -> None:
+    """`place` is a file or a folder."""
+    place = os.path.realpath(place)
+    for path in list(_lingering):
+        if os.path.commonpath([place, os.path.realpath(path)]) == place:
+            with _lock:
+                if path in _lingering:
+                    _end(path)
+
+
+@cache
+def _listen() -> None:
+    sys.addaudithook(_before_the_program_acts)
+
+
+def _before_the_program_acts(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _lingering or (event == "os.remove" and arguments[1] >= 0):  # That is `rmtree` at work.
+        return
+    if event in _ON_ANY_FILE:
+        _end_within()
+    writes = event == "open" and arguments[2] & os.O_ACCMODE != os.O_RDONLY
+    for path in arguments[: _ON_PATHS.get(event, writes)]:
+        with suppress(TypeError, ValueError):  # A descriptor, or what the call itself will refuse.
+            _end_within(os.fsdecode(path))
 
 
 def _in_the_child() -> None:
     global _lock
     _lock = threading.RLock()
     _lingering.clear()
+    _ending.clear()
 
 
-os.register_at_fork(before=_before_fork, after_in_child=_in_the_child)
+os.register_at_fork(before=_end_within, after_in_child=_in_the_child)
