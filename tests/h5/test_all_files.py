@@ -524,8 +524,15 @@ class TestAWatchedWriter:
     def test_waits_for_a_reader_that_holds_the_lock(self, reader):
         with open("f.h5") as other:
             fcntl.flock(other, fcntl.LOCK_SH)
-            with patch("time.sleep", lambda seconds: fcntl.flock(other, fcntl.LOCK_UN)):
+            unlock = lambda path: fcntl.flock(other, fcntl.LOCK_UN)  # noqa: E731
+            with patch.object(watching, "wait_as_the_next_writer", unlock):
                 self.step(2)
+
+    def test_makes_way_for_the_next_writer(self, reader):
+        self.step(2)
+        with patch.object(watching, "take", lambda path, mode: None):  # As in another process.
+            self.step(3)
+        assert committed() == {"x": [3]}
 
 
 class TestTheSelfCheck:
@@ -567,6 +574,7 @@ class TestTheCommand:
             os.chmod(f"bin/{name}", 0o755)
         monkeypatch.setenv("PATH", os.path.abspath("bin"))
         monkeypatch.setattr(sys, "argv", [])
+        monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
         monkeypatch.setattr(sys, "path", sys.path[:])
         with installed():
             yield
@@ -576,6 +584,14 @@ class TestTheCommand:
         assert main(["run", "--all-files", *words.split(), "--journal", "-m"]) == 0
         assert Path("ran").read_text() == "__main__ --journal -m"
         assert (settings.all_files, settings.journal) == (True, False)
+
+    @each("words", ["job.py", "-m job", "folder"])
+    def test_the_program_stays_main_for_its_threads_and_exit_handlers(self, words):
+        os.mkdir("folder")
+        for path in "job.py", "folder/__main__.py":
+            Path(path).write_text("class Late: pass\nlate = Late()")
+        assert main(["run", *words.split()]) == 0
+        assert pickle.dumps(sys.modules["__main__"].late)
 
     def test_allows_for_its_own_descriptors(self):
         limits = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -1,7 +1,9 @@
 """`vfd run`."""
 
 import argparse
+import builtins
 import os
+import pkgutil
 import re
 import resource
 import runpy
@@ -10,6 +12,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import CodeType, ModuleType
 
 from .common import AddParser, add_options, configured
 
@@ -21,9 +24,8 @@ _USAGE = """vfd run [--all-files] [--journal] [--driver NAME] [-o KEY=VALUE]
                (SCRIPT | COMMAND | -m MODULE) [ARGS]"""
 _PYTHON = re.compile(r"python[\d.]*")
 _DESCRIPTORS_A_FILE = 5  # Where stock h5py takes one.
-
-# The program's globals. Its files stay open until exit, as they do under `python`.
-_namespaces: list[object] = []
+# What the interpreter itself calls for `-m`. runpy's public functions take `__main__` away again.
+_run_module_as_main = vars(runpy)["_run_module_as_main"]
 
 
 def add_to(add_parser: AddParser) -> None:
@@ -107,15 +109,29 @@ def _script(name: str) -> str:
     return found
 
 
+def _code_of(path: str) -> CodeType:
+    with open(path, "rb") as script:
+        if path.endswith(".pyc") and isinstance(code := pkgutil.read_code(script), CodeType):
+            return code
+        return compile(script.read(), path, "exec", dont_inherit=True)
+
+
 def _run(command: list[str], *, is_module: bool) -> None:
     sys.argv[:] = command
+    # It stays in place, as under `python`: threads and exit handlers may still pickle what it has.
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"], path = builtins, os.path.abspath(command[0])
     try:
         if is_module:
             sys.path[0] = os.getcwd()
-            _namespaces.append(runpy.run_module(command[0], run_name="__main__", alter_sys=True))
+            _run_module_as_main(command[0])
+        elif pkgutil.get_importer(path) is not None:  # A folder or a zip file.
+            sys.path[0] = path
+            _run_module_as_main("__main__", False)
         else:
-            sys.path[0] = os.path.dirname(os.path.realpath(command[0]))
-            _namespaces.append(runpy.run_path(os.path.abspath(command[0]), run_name="__main__"))
+            sys.path[0] = os.path.dirname(os.path.realpath(path))
+            main.__file__ = path
+            exec(_code_of(path), vars(main))
     except BaseException as error:
         if "mpi4py.MPI" in sys.modules:
             from mpi4py.run import set_abort_status

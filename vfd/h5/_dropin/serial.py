@@ -50,7 +50,7 @@ class SerialOptions(Options):
                 patience = _PATIENCE_SECONDS if may_pass else watching.MOMENT_SECONDS
                 if not waits or time.monotonic() - start > patience:
                     raise BlockingIOError(errno.EAGAIN, watching.LOCKED_OUT, self.path) from None
-            time.sleep(0.001)
+            watching.wait_as_the_next_writer(self.path)
 
     def _open_or_reuse(self) -> vfd.File:
         if self.journal and self.mode == "w" and self.driver is None and _is_held(self.path):

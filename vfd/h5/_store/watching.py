@@ -16,7 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from typing import Any
 
@@ -29,8 +29,9 @@ LINGER_SECONDS = 1.0
 # For so long a journalled writer may hold its lock for no visible reason, as it begins or ends.
 MOMENT_SECONDS = 0.25
 _LOOK_SECONDS = 0.01
-# An announcement is a shared lock on this byte, which is beyond any data.
-_BYTE, _BYTE_LOCK = 1 << 59, struct.Struct("hhqqi4x")
+# An announcement is a shared lock on a byte beyond any data: by a reader, or a writer that waits.
+_READER, _NEXT_WRITER = 1 << 59, (1 << 59) + 1
+_BYTE_LOCK = struct.Struct("hhqqi4x")
 LOCKED_OUT = "Unable to open file (unable to lock file, errno = 11): it is open elsewhere"
 # Python's audit events that may concern any file, and those whose first arguments are paths.
 _ON_ANY_FILE = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "shutil.copytree"}
@@ -59,22 +60,29 @@ def has_no_writer(path: str) -> bool:
     return False
 
 
-def announce(path: str, descriptor: Callable[[], int]) -> None:
+def announce(path: str, descriptor: Callable[[], int], who: int = _READER) -> None:
     """Only on a local disk: elsewhere a lock on a byte can be in the way of the writer's own."""
     if is_on_local_disk(path):
         with suppress(OSError):
-            _ask(descriptor(), "F_OFD_SETLK", fcntl.F_RDLCK)
+            _ask(descriptor(), "F_OFD_SETLK", fcntl.F_RDLCK, who)
 
 
-def is_watched(path: str) -> bool:
+def is_watched(path: str, who: int = _READER) -> bool:
     if is_on_local_disk(path):
         with suppress(OSError), open(path, "rb", buffering=0) as file:
-            return _ask(file.fileno(), "F_OFD_GETLK", fcntl.F_WRLCK) == fcntl.F_RDLCK
+            return _ask(file.fileno(), "F_OFD_GETLK", fcntl.F_WRLCK, who) == fcntl.F_RDLCK
     return False
 
 
-def _ask(fd: int, command: str, kind: int) -> int:
-    answer = fcntl.fcntl(fd, getattr(fcntl, command), _BYTE_LOCK.pack(kind, 0, _BYTE, 1, 0))
+def wait_as_the_next_writer(path: str) -> None:
+    """For a moment, in which a lingering writer is likely to see that, and let go."""
+    with ExitStack() as stack:
+        announce(path, lambda: stack.enter_context(open(path, "rb")).fileno(), _NEXT_WRITER)
+        time.sleep(_LOOK_SECONDS / 4)
+
+
+def _ask(fd: int, command: str, kind: int, byte: int) -> int:
+    answer = fcntl.fcntl(fd, getattr(fcntl, command), _BYTE_LOCK.pack(kind, 0, byte, 1, 0))
     return int(_BYTE_LOCK.unpack(answer)[0])
 
 
@@ -91,7 +99,9 @@ def linger(path: str, file: vfd.File) -> None:
 
     def wait() -> None:
         deadline = time.monotonic() + LINGER_SECONDS
-        while _lingering.get(path) is entry and time.monotonic() < deadline and is_watched(path):
+        while _lingering.get(path) is entry and time.monotonic() < deadline:
+            if not is_watched(path) or is_watched(path, _NEXT_WRITER):
+                break
             time.sleep(_LOOK_SECONDS)
         with _lock:
             if _lingering.get(path) is entry:
