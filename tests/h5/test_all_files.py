@@ -12,6 +12,7 @@ import sys
 import tempfile
 import textwrap
 import threading
+import warnings
 from contextlib import chdir, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
@@ -141,6 +142,30 @@ def a_subclass():
         return file.comm, file._store, file.driver, file.swmr_mode, isinstance(file, Mine)
 
 
+class Portable(h5py.File):
+    def __getnewargs__(self):
+        return ()
+
+    def __getstate__(self):
+        return self.filename
+
+    def __setstate__(self, path):
+        self.__init__(path)
+
+    def close(self):
+        h5py.File.close(self)
+
+
+def a_subclass_that_pickles():
+    file = Portable("f.h5", "a")
+    file["y"], pickled = [2], pickle.dumps(file)
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        file.close()
+    with pickle.loads(pickled) as again:
+        return isinstance(again, Portable), list(again), warned
+
+
 def at_the_low_level():
     file_id = h5f.create(b"low.h5", h5f.ACC_TRUNC, fapl=h5p.create(h5p.FILE_ACCESS))
     group = h5py.Group(h5py.h5g.create(file_id, b"g"))
@@ -256,6 +281,7 @@ PROGRAMS = {
     **{x.__name__: x for x in (its_folder_removed, no_working_directory, reopened)},
     **{x.__name__: x for x in (by_name_and_then_by_a_link, by_a_link_and_then_by_name)},
     **{x.__name__: x for x in (written_between_two_looks, written_by_a_link_and_read_by_name)},
+    "a subclass that pickles": a_subclass_that_pickles,
     "known before its first flush": known_before_its_first_flush,
     "beside a writer": beside_a_lock(fcntl.LOCK_EX, "r+"),
 }

@@ -197,7 +197,5 @@ def _class_when_open(given: type, base: type, parallel: bool) -> type:
     bases = [given] if is_a_subclass else []
     bases += [] if is_a_subclass and issubclass(given, base) else [base]
     bases += [parallel_group.Group] if parallel else []
-    kind = bases[0]
-    if len(bases) > 1:
-        kind = private.StandsIn(kind.__name__, tuple(bases), {"__module__": kind.__module__})
+    kind = private.mixed(tuple(bases)) if len(bases) > 1 else bases[0]
     return kind if is_a_subclass else private.stand_in(kind, h5py.File)

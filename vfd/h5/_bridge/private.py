@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copyreg
 import sys
 from abc import ABCMeta
 from collections.abc import Callable
 from functools import cached_property
 from importlib import import_module
+from operator import getitem
 from typing import Any
 
 import h5py
@@ -156,6 +158,20 @@ class StandsIn(ABCMeta):
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return type.__subclasscheck__(cls, subclass)
+
+
+def _reduce(kind: StandsIn) -> Anything:
+    """The class that we mixed into a program's own has no name to be found by, so that one goes."""
+    return (getitem, (kind.__bases__[:1], 0)) if "_is_mixed" in vars(kind) else kind.__qualname__
+
+
+copyreg.pickle(StandsIn, _reduce)
+
+
+def mixed(bases: tuple[type, ...]) -> type:
+    """A class with all of those, which passes for the first."""
+    members = {"__module__": bases[0].__module__, "_is_mixed": True}
+    return StandsIn(bases[0].__name__, bases, members)
 
 
 def _stands_for(kind: Anything) -> Any:

@@ -71,6 +71,11 @@ def _copies_in(file: H5Object) -> bool:
     return "copied" in file
 
 
+def _closes(file: H5Object) -> bool:
+    h5py.File.close(other := h5py.File(_path(file, ".3"), "w"))
+    return bool(other.vfd_session.store.file.closed)
+
+
 def _enters(block: Anything) -> bool:
     with block:
         return True
@@ -88,6 +93,7 @@ CHANGES = (
            lambda f: isinstance(h5py.Group(f["/"].id), Group)),
     Change(h5py.Dataset, "__init__", high_level.adopting,
            lambda f: isinstance(h5py.Dataset(f["x"].id), Dataset)),
+    Change(h5py.File, "close", high_level.closing_ours, _closes),
     Change(h5py.Group, "copy", high_level.following_the_destination, _copies_in),
     Change(h5f, "flush", low_level.flusher, lambda f: h5f.flush(f.id) is None),
     Change(h5d.DatasetID, "flush", low_level.as_the_dataset_does,

@@ -14,12 +14,14 @@ from .._bridge.guard import state
 from .._bridge.types import Anything, H5Object, ObjectId
 from .._core.group import Group
 from .._core.session import session_of
+from .._file import File
 from .._opening import open_file
 from .._parallel.dataset_id import DatasetID
 from . import environment
 from .choice import Call, open_as_chosen
 from .low_level import closing_id
 from .mpio import MpioFile, parallel_options
+from .serial import SerialFile
 
 
 def opening_ours(stock: Callable[..., None]) -> Callable[..., None]:
@@ -49,6 +51,16 @@ def opening_ours(stock: Callable[..., None]) -> Callable[..., None]:
         )
 
     return __init__
+
+
+def closing_ours(stock: Callable[..., None]) -> Callable[..., None]:
+    """A subclass may say `h5py.File.close(self)`, which would go past ours."""
+
+    @wraps(stock)
+    def close(self: H5Object) -> None:
+        (File.close if isinstance(self, SerialFile) and not state.depth else stock)(self)
+
+    return close
 
 
 def adopting(stock: Callable[..., None]) -> Callable[..., None]:

@@ -66,11 +66,10 @@ class SerialOptions(Options):
         for session in open_sessions():
             if session.options.as_stock:
                 session.links.pins.pop(path, None)
-        if not os.path.exists(path) and f"{path} (deleted)" in _written_here():
-            writers = [each.store for each in open_sessions() if each.writes_alone]
-            if path in [os.path.realpath(each.absolute_path) for each in writers]:
-                with suppress(FileNotFoundError):
-                    os.remove(watching.journal_of(path))  # That of the file which was removed.
+        if os.path.exists(journal := watching.journal_of(path)) and not os.path.exists(path):
+            writers = [each.store.absolute_path for each in open_sessions() if each.writes_alone]
+            if path in map(os.path.realpath, writers) and f"{path} (deleted)" in _written_here():
+                os.remove(journal)  # That of a file which the program removed, but never closed.
 
 
 def _is_held(path: str) -> bool:
