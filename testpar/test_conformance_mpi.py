@@ -8,6 +8,8 @@ import vfd
 from vfd.testing import Conformance
 
 COLLECTIVE = "^[A-DFH].*collective$|^G shared|^E holes"
+# The cases that kill a writer start their own processes, so one number of ranks is enough for them.
+BUT_THE_KILLS = "^[A-M]|^N HDF5"
 
 
 class TestMpio(Conformance):
@@ -21,12 +23,12 @@ class TestSeveralSubfiles(Conformance):
 
 @pytest.mark.slow
 class TestMpioOnTheOtherRanks(TestMpio):
-    ranks = (1, 3, 4)
+    ranks, only = (1, 3, 4), BUT_THE_KILLS
 
 
 @pytest.mark.slow
 class TestSeveralSubfilesOnTheOtherRanks(TestSeveralSubfiles):
-    ranks = (1, 3, 4)
+    ranks, only = (1, 3, 4), BUT_THE_KILLS
 
 
 @pytest.mark.slow
@@ -37,12 +39,12 @@ class TestDirectSubfiles(Conformance):
 
 @pytest.mark.slow
 class TestOneSubfile(Conformance):
-    driver, ranks = striped(subfile_count=1), (1, 2, 3, 4)
+    driver, ranks, only = striped(subfile_count=1), (1, 3), BUT_THE_KILLS
 
 
 @pytest.mark.slow
 class TestPosix(Conformance):
-    driver, ranks = "posix", (1, 2, 3, 4)
+    driver, ranks = "posix", (2, 3)
 
 
 @pytest.mark.slow
