@@ -303,3 +303,15 @@ def test_plain_objects_are_h5pys_to_the_byte(tmp_path, libver, track_order, user
             config.track_order = False
     ours, theirs = (path.read_bytes() for path in tmp_path.iterdir())
     assert ours == theirs
+
+
+@pytest.mark.parametrize("text", ["", "plain", "é", "x" * 70_000], ids=len)
+def test_a_text_attribute_is_stored_as_h5py_stores_it(tmp_path, text):
+    found = []
+    for library in (h5py, vfd.h5):
+        with library.File(tmp_path / "f.h5", "w") as file:
+            file.attrs["a"] = text
+        with h5py.File(tmp_path / "f.h5") as file:
+            stored = file.attrs.get_id("a")
+            found.append((file.attrs["a"], stored.shape, stored.get_type().encode()))
+    assert found[0] == found[1]

@@ -17,9 +17,11 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 
 from .._bridge import files, private
 from .._bridge.chunks import is_never_filled
-from .._bridge.types import Anything, Array, H5Object, PropertyList, Shape, SpaceId
+from .._bridge.types import Anything, Array, H5Object, PropertyList, Shape, SpaceId, TypeId
 from .._values.convert import StoredType, is_number, stored_type
 from .._workarounds import unfilled
+
+_TEXT = h5py.string_dtype()
 
 
 class NewDataset(NamedTuple):
@@ -105,6 +107,12 @@ def _type(code: str) -> StoredType:
 
 
 @cache
+def _text_types() -> tuple[TypeId, TypeId]:
+    """In the file, and in memory."""
+    return h5t.py_create(_TEXT, logical=True), h5t.py_create(_TEXT)
+
+
+@cache
 def _creation_list(track_order: bool) -> PropertyList:
     created: PropertyList = h5p.create(h5p.DATASET_CREATE)
     created.set_obj_track_times(False)
@@ -135,12 +143,14 @@ def create_attribute(
 ) -> None:
     """As h5py's `attrs.create`."""
     owner, encoded = private.id_of(attributes), private.encoded(attributes, name)
-    array = as_plain_array(data) if shape is None and dtype is None else None
+    array, is_text = None, type(data) is str and data.isascii() and "\0" not in data
+    if shape is None and dtype is None:
+        array = np.array(data, _TEXT) if is_text else as_plain_array(data)
     # Versions of h5py differ in how they replace an attribute.
     if array is None or not array.size or h5a.exists(owner, encoded):
         h5py.AttributeManager.create(attributes, name, data, shape, dtype)
         return
-    stored = _type(array.dtype.str).id
+    stored, given = _text_types() if is_text else (_type(array.dtype.str).id,) * 2
     attribute = h5a.create(owner, encoded, stored, _space(*array.shape))
-    attribute.write(array, stored)
+    attribute.write(array, given)
     attribute.close()

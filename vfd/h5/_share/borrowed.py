@@ -58,9 +58,8 @@ class BorrowedStore(Store):
         return self._user_block < addr < _NOWHERE and self._handle.space is not None
 
     def read(self, kind: MemType, addr: int, memory: Bytes) -> None:
-        if self._is_stored(addr):
-            super().read(MemType.DRAW, addr, memory)  # Reading ahead would find nothing of ours.
-        else:
+        if self.overlay.show_at(addr, memory) < len(memory) and self._is_stored(addr):
+            self._handle.borrowed.read_into(addr, memory)
             self.overlay.show_at(addr, memory)
 
     def write(self, kind: MemType, addr: int, memory: Bytes) -> None:

@@ -23,6 +23,7 @@ from .._bridge import callbacks, collector, files, private
 from .._bridge.guard import call
 from .._bridge.types import Anything, FileId, H5Object, ObjectId, PropertyList
 from .._core import classes, objects
+from .._core.creation import NewDataset
 from .._core.group import Group
 from .._core.options import Options
 from .._core.session import Session, open_for_hdf5
@@ -103,7 +104,7 @@ class _Bench:
         if parts[:-1] != self._parts[:-1] and len(self._parts) > 1:
             self._file.unlink(self._parts[0])
         self._parts, self._path = parts, b"/" + b"/".join(parts)
-        self.session.own_path = self._path
+        self.session.own_path, self.session.may_lack_space = self._path, False
         tracks = h5py.get_config().track_order if track_order is None else track_order
         group = h5g.create(self._file, self._path, link_list(True), _creation_list(tracks))
         self._address = files.address_of(group)
@@ -128,7 +129,8 @@ class _Bench:
         holdings.clear()
         files.close_objects(file)
         group = self._finished_group()
-        lacks_space = self.form.for_ranks and allocation.unallocated_datasets(group, b".")
+        is_unsure = self.form.for_ranks and (self.session.may_lack_space or holdings.is_exposed)
+        lacks_space = is_unsure and allocation.unallocated_datasets(group, b".")
         files.count_link(group, +1)
         file.unlink(self._path)
         files.close_id(group)
@@ -186,10 +188,19 @@ def _creation_list(track_order: bool) -> PropertyList:
 
 class _Session(Session):
     own_path = b""  # That of the writer's group.
+    may_lack_space = False  # Whether that may have a dataset which was never written.
+
+    def create_dataset(self, group: H5Object, new: NewDataset) -> H5Object:
+        self.may_lack_space |= new.data is None
+        return super().create_dataset(group, new)
 
 
 class _Group(Group):
     vfd_session: _Session
+
+    def copy(self, *arguments: Anything, **keywords: Anything) -> None:
+        self.vfd_session.may_lack_space = True
+        super().copy(*arguments, **keywords)
 
     @property
     def ref(self) -> Anything:
