@@ -354,6 +354,15 @@ def test_a_named_driver_takes_new_serial_files_only_with_all_files():
             assert file.driver.name == expected
 
 
+def test_a_driver_for_one_process_needs_all_files():
+    with pytest.raises(vfd.OptionError, match="needs --all-files"), installed("memory"):
+        pytest.fail("it was taken")
+    with installed("memory", all_files=True):
+        make("in memory.h5")
+    assert not os.path.exists("in memory.h5")
+    vfd.delete("in memory.h5", driver="memory")
+
+
 def test_a_late_locking_variable_counts(monkeypatch):
     make()
     with installed():

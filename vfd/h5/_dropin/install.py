@@ -44,7 +44,7 @@ def install(
     Raises
     ------
     vfd.OptionError
-        If the driver cannot work in parallel.
+        If the driver cannot work in parallel, and is not for `all_files`.
     ImportError
         If h5py is newer than those that were tested, and a trial of the changes to it fails.
 
@@ -54,8 +54,10 @@ def install(
     >>> import some_library
     """
     chosen = vfd.get_driver(driver) if isinstance(driver, str) else driver
-    if chosen is not None and not chosen.capabilities.parallel:
-        raise vfd.OptionError(f"the {chosen.name} driver works in one process only")
+    if chosen is not None and not (chosen.capabilities.parallel or all_files):
+        raise vfd.OptionError(
+            f"the {chosen.name} driver works in one process only, so it needs --all-files"
+        )
     journal = "sync" if str(journal).strip().lower() == "sync" else journal
     if journal not in (False, True, "sync"):
         raise vfd.OptionError(f"journal must be False, True or 'sync', not {journal!r}")
