@@ -206,12 +206,13 @@ def test_plain_numbers_are_created_without_h5pys_routines(file):
     ):
         file.create_dataset("shaped", (3, 4), "f4")
         dataset = file.create_dataset("given", data=VALUES)
+        dataset.attrs["plain text"] = "words"
         dataset.attrs["number"] = 1.5
         dataset.attrs.create("array", np.arange(3))
         with pytest.raises(LookupError):
             file.create_dataset("text", data="words")
         with pytest.raises(LookupError):
-            dataset.attrs["text"] = "words"
+            dataset.attrs["text"] = "wörds"
     with mock.patch("vfd.h5._core.dataset.pipeline_of", side_effect=AssertionError):
         assert_array_equal(dataset[...], VALUES)
     assert list(file) == ["given", "shaped"] and list(dataset.attrs) == ["array", "number"]
