@@ -50,6 +50,12 @@ def names(folder):
     return sorted(path.name for path in Path(folder).iterdir())
 
 
+def descriptors_in(folder):
+    """How many this process has of the files there. Other tests' threads may be closing theirs."""
+    targets = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+    return sum(target.startswith(os.path.realpath(folder)) for target in targets)
+
+
 def run(*arguments, ranks=None, cwd=None, env=None, limit=60):
     """Run Python under a time limit. Returns its status, and its output with the errors."""
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {})

@@ -12,7 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from helpers import names, striped
+from helpers import descriptors_in, names, striped
 from installed import installed
 
 import vfd
@@ -92,7 +92,7 @@ class TestRefresh:
 
     def test_a_dataset_alone_keeps_its_file_and_then_lets_go(self, writer):
         gc.collect()
-        descriptors = len(os.listdir("/dev/fd"))
+        descriptors = descriptors_in(".")
         dataset = File("f.h5")["g/d"]
         for step in 1, 2:
             grow(writer["g/d"], step)
@@ -100,7 +100,7 @@ class TestRefresh:
             dataset.refresh()
             assert dataset[-1] == step
         del dataset
-        assert len(os.listdir("/dev/fd")) == descriptors
+        assert descriptors_in(".") == descriptors
 
     def test_an_object_in_a_linked_file(self, writer):
         with File("top.h5", "w") as top:

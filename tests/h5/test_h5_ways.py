@@ -215,7 +215,11 @@ def test_plain_numbers_are_created_without_h5pys_routines(file):
             dataset.attrs["text"] = "wörds"
     with mock.patch("vfd.h5._core.dataset.pipeline_of", side_effect=AssertionError):
         assert_array_equal(dataset[...], VALUES)
-    assert list(file) == ["given", "shaped"] and list(dataset.attrs) == ["array", "number"]
+    assert list(file) == ["given", "shaped"] and list(dataset.attrs) == [
+        "array",
+        "number",
+        "plain text",
+    ]
 
 
 def test_tuning_is_read_as_people_type_it(path, monkeypatch):

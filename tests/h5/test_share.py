@@ -1,9 +1,9 @@
 """One file from independent writers, against stock h5py writing it alone."""
 
 import ctypes
+import gc
 import io
 import multiprocessing
-import os
 import pickle
 import signal
 import subprocess
@@ -15,7 +15,7 @@ import h5py
 import numpy as np
 import pytest
 from forks import in_child
-from helpers import contents, names, noise, stock_contents, striped
+from helpers import contents, descriptors_in, names, noise, stock_contents, striped
 from writers import require_alike, share_out, write_alone
 
 import vfd
@@ -345,9 +345,10 @@ def test_reports_that_make_no_sense_are_left_out(path):
 
 def test_a_share_leaves_no_descriptor_and_no_identifier(path):
     def held():
-        return len(os.listdir("/dev/fd")), h5py.h5f.get_obj_count()
+        return descriptors_in(path.parent), h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_FILE)
 
     with vfd.h5.File(path, "w") as file:
+        gc.collect()
         before = held()
         with file.share() as shared:
             add(shared, "g")
