@@ -22,7 +22,9 @@ def _parts(state, name):
     """This rank's assignments. The model gets those of all ranks."""
     model, mine = state.model[name], []
     for rank, owner in enumerate(draw_owners(state.dice, model, state.team.size)):
-        for _ in range(state.dice.between(0, 2) if owner else 0):
+        # Ranks that own different fields of one element would overwrite each other here.
+        may_write = owner and not (owner[1] and rank)
+        for _ in range(state.dice.between(0, 2) if may_write else 0):
             cut = [axis[state.dice.pick([0, 0, len(axis) // 2]) :] for axis in owner[0]]
             key = tuple(slice(axis.start, axis.stop, axis.step) for axis in cut)
             shape = tuple(map(len, cut))
