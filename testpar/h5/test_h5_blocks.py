@@ -184,3 +184,24 @@ def test_reading_many_waiting_writes_does_not_make_them_newer(comm, folder):
             assert dataset[: index + 1].tolist() == [1, *range(1, index + 1)]
         file.flush()
         assert dataset[:].tolist() == [2, *range(1, 30)]
+
+
+@mpi(2)
+@each("found_by", ["close", "share"])
+def test_ranks_that_differ_leave_no_deleted_dataset_open(comm, folder, found_by):
+    with create(comm, folder) as file:
+        file.create_dataset("d", (900, 900), "i1", chunks=(10, 900))
+    before = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET)
+    with (
+        pytest.raises(vfd.MismatchError) as caught,
+        vfd.h5.File(folder / "f.h5", "r+", comm=comm) as file,
+    ):
+        del file["d"]
+        file.attrs["rank"] = comm.rank
+        file.vfd_session.store.metadata.clear()  # As in a large file, freeing it must read.
+        if found_by == "share":
+            file.share().__enter__()
+    assert not any("failed too" in note for note in getattr(caught.value, "__notes__", ()))
+    assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET) <= before
+    with stock(comm, folder) as file:
+        assert list(file) == ["d"]

@@ -129,7 +129,8 @@ class Blocks:
         elif was_open:
             self.land("close in a collective block")
         elif steps.phase in (Phase.SOUND, Phase.FAILED):
-            (waiting,) = steps.team.largest("close", len(self.waiting))
+            with steps.fatal():  # A write that has failed is left for the close itself to raise.
+                (waiting,) = steps.team.largest("close", len(self.waiting))
             if waiting and ending.method is not vfd.File.abort:
                 self.land("close: the writes that wait")
             self._forget()

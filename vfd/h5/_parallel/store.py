@@ -273,11 +273,19 @@ class ParallelStore(Store):
         self.call, self._least_eoa = Call(Writes.HELD), 0
         self.spool.clear()
         try:
-            if self.steps.phase is Phase.SOUND and self.deleted:
+            if self.steps.phase is Phase.SOUND and self.deleted and self._can_read():
                 self.deleted.close_the_others()
                 self.deleted.free_all()
         finally:
             close_ids()
+
+    def _can_read(self) -> bool:
+        """Any step may have found that the ranks differ. HDF5 crashes if it then cannot free."""
+        try:
+            self.file.read(0, 0)
+        except vfd.MismatchError as error:
+            self.fail(error)
+        return self.failure is None
 
     def _close(self, ending: Ending) -> None:
         phase = self.steps.phase
