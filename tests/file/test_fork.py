@@ -385,3 +385,10 @@ def test_forking_beside_a_thread_that_unpacks_chunks():
         thread.join()
     """
     succeeds(script(code, limit=LIMIT))
+
+
+def test_a_child_of_a_journalled_writer_is_refused_before_its_values_are_judged(tmp_path):
+    with vfd.h5.File(tmp_path / "f.h5", "w", journal=True) as file:
+        file["x"] = [1, 2]
+        with pytest.raises(io.UnsupportedOperation):
+            in_child(file["x"].__setitem__, slice(5, 9), [1, 2, 3])
