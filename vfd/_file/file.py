@@ -650,7 +650,8 @@ class File:
                 end, reports, damage = lender.recall()
             self._lender = None
             self._life.extent.forget()
-            self.set_eoa(end if end > lender.start else self._eoa)
+            if end > lender.start:
+                self.set_eoa(end)
             collect(reports)
             self._team.barrier("the end of a loan: all have read the reports")
         finally:

@@ -62,18 +62,19 @@ class Lender:
         assert storage.file is not None
         stage = beside(os.path.realpath(storage.file), "new")
         file = stage if storage.has_stage and os.path.exists(stage) else storage.file
-        if _IS_PLAIN[storage.driver.name] and os.stat(file).st_ino != storage.inode:
+        is_plain, inode = _IS_PLAIN[storage.driver.name], os.stat(file).st_ino
+        if is_plain and inode != storage.inode:
             text = "the file was moved or replaced while it was open, so it cannot be shared"
             raise OSError(errno.ESTALE, text, storage.intent.path)
         start = -(-max(eoa, storage.handle.size(), 1) // page) * page
         folder = self._folder = Folder(storage.file, file)
-        where = storage.intent.path, folder.path, file, _IS_PLAIN[storage.driver.name]
-        who = socket.gethostname(), os.stat(file).st_ino, folder.is_locked
+        where = storage.intent.path, folder.path, file, is_plain
+        who = socket.gethostname(), inode, folder.is_locked
         return Terms(*where, start, page, *who)
 
     def _tell_the_journal(self, start: int, stop: int) -> None:
-        if isinstance(self._storage.handle, JournalWriter):
-            self._storage.handle.expect_others(start, stop)
+        if isinstance(journal := self._storage.journal, JournalWriter):
+            journal.expect_others(start, stop)
 
     def await_the_ranks(self, *, has_failed: bool) -> bool:
         """False if this rank has failed, and the others do not come. They may be waiting for it."""

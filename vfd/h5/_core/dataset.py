@@ -245,10 +245,10 @@ class Dataset(InAFile, h5py.Dataset):
             self._require_sources()
             return result
         store, layout = way.store, way.layout
-        suits_a_child = not (store.file.journal or store.file.staged)
-        has_space = isinstance(layout, Contiguous) and layout.has_space(identifier)
-        if writing and not (suits_a_child and has_space):
-            store.require_owner()
+        if writing:
+            has_space = isinstance(layout, Contiguous) and layout.has_space(identifier)
+            if store.file.journal or store.file.staged or not has_space:
+                store.require_owner()
         if writing and isinstance(layout, Chunked) and session.writes_alone:
             unfilled.protect(self)
         if selection and not (isinstance(layout, Chunked) and layout.stream.chain):
